@@ -1,0 +1,1 @@
+//! The coordinator: background services that are safe on any number of replicas, and the HTTP API.

@@ -1,0 +1,126 @@
+//! Why a call or an attempt failed, and what follows from each category.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+/// The kind of a failure. It decides whether the work is tried again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Category {
+    /// No reply in time, or 408.
+    Timeout,
+    /// DNS, connect, TLS or a reset.
+    Network,
+    /// Any 5xx but 501.
+    Server,
+    /// An unreadable or cut-off body.
+    InvalidResponse,
+    /// The provider asks for fewer calls.
+    RateLimited,
+    /// The provider's allowance is spent.
+    Quota,
+    /// Trouble with this call or write alone, which may pass.
+    Transient,
+    /// The reply fails the task's `result`.
+    InvalidResult,
+    /// The credentials were refused.
+    Auth,
+    /// The request is wrong, or could not be made.
+    Request,
+    /// The task's SQL is wrong.
+    Write,
+    /// The attempt outlasted `attempt_timeout`.
+    Deadline,
+    /// A Rust handler failed or panicked.
+    Handler,
+    /// The job's worker died more than `max_recoveries` times.
+    Lost,
+    /// The run was cancelled.
+    Cancelled,
+}
+
+impl Category {
+    /// The name used in the config, the API and the history.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Timeout => "timeout",
+            Self::Network => "network",
+            Self::Server => "server",
+            Self::InvalidResponse => "invalid_response",
+            Self::RateLimited => "rate_limited",
+            Self::Quota => "quota",
+            Self::Transient => "transient",
+            Self::InvalidResult => "invalid_result",
+            Self::Auth => "auth",
+            Self::Request => "request",
+            Self::Write => "write",
+            Self::Deadline => "deadline",
+            Self::Handler => "handler",
+            Self::Lost => "lost",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    /// Whether this suggests that the whole provider is down.
+    pub fn counts_for_breaker(self) -> bool {
+        matches!(self, Self::Timeout | Self::Network | Self::Server | Self::InvalidResponse)
+    }
+
+    /// Whether a later attempt may succeed.
+    pub fn is_retryable(self) -> bool {
+        self.counts_for_breaker()
+            || matches!(self, Self::RateLimited | Self::Quota | Self::Transient | Self::Deadline)
+    }
+}
+
+impl fmt::Display for Category {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// A failed call or attempt. Its message is stored and shown, so it must hold no credentials.
+#[derive(Clone, Debug, PartialEq, Serialize, thiserror::Error)]
+#[error("{category}: {message}")]
+#[non_exhaustive]
+pub struct Failure {
+    /// What kind of failure this is.
+    pub category: Category,
+    /// The cause, for a person to read.
+    pub message: String,
+    /// The HTTP status, if there was a reply.
+    pub status: Option<u16>,
+    /// Whether the call may have taken effect all the same.
+    pub uncertain: bool,
+    /// How long the provider asked us to wait.
+    #[serde(skip)]
+    pub retry_after: Option<Duration>,
+}
+
+const MAX_MESSAGE_BYTES: usize = 2000;
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
+
+impl Failure {
+    /// A failure with no status and no wait. A long message is cut short.
+    pub fn new(category: Category, message: impl Into<String>) -> Self {
+        let mut message = message.into().replace('\0', "\u{fffd}");
+        if message.len() > MAX_MESSAGE_BYTES {
+            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+            message.push('…');
+        }
+        Self { category, message, status: None, uncertain: false, retry_after: None }
+    }
+
+    /// Sets the wait that replaces the computed delay, up to 24 hours.
+    pub fn with_retry_after(mut self, wait: Duration) -> Self {
+        self.retry_after = Some(wait.min(MAX_RETRY_AFTER));
+        self
+    }
+
+    /// Whether a later attempt may succeed.
+    pub fn is_retryable(&self) -> bool {
+        self.category.is_retryable()
+    }
+}

@@ -1,0 +1,147 @@
+//! A provider's budget. Workers share these through PostgreSQL, so their JSON is a stored format.
+
+use std::time::Duration;
+
+use jiff::{
+    Timestamp, ToSpan, Unit, ZonedDateTimeRound,
+    tz::{TimeZone, TimeZoneDatabase},
+};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub rate: Option<Rate>,
+    pub quotas: Vec<Quota>,
+    pub quota_timezone: String,
+    pub concurrency: Option<u32>,
+    pub breaker: Breaker,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            rate: None,
+            quotas: Vec::new(),
+            quota_timezone: "UTC".into(),
+            concurrency: None,
+            breaker: Breaker { failures: 5, cooldown: Duration::from_secs(60) },
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rate {
+    pub calls: u32,
+    pub per: Duration,
+    pub burst: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Breaker {
+    pub failures: u32,
+    pub cooldown: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Quota {
+    pub limit: u64,
+    /// [`Quota::CALLS`], or a name from the provider's `usage`.
+    pub unit: String,
+    pub window: Window,
+}
+
+impl Quota {
+    pub const CALLS: &str = "calls";
+
+    /// Names the counter. The limit is left out, so that changing it keeps what was spent.
+    pub fn id(&self) -> String {
+        format!("{}/{}", self.unit, self.window.as_str())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Window {
+    Second,
+    Minute,
+    Hour,
+    Day,
+    /// Starts on Monday.
+    Week,
+    Month,
+}
+
+impl Window {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Second => "second",
+            Self::Minute => "minute",
+            Self::Hour => "hour",
+            Self::Day => "day",
+            Self::Week => "week",
+            Self::Month => "month",
+        }
+    }
+
+    fn end(self, now: Timestamp, zone: TimeZone) -> Result<Timestamp, jiff::Error> {
+        let now = now.to_zoned_datetime(zone.clone());
+        let after = |unit, span: jiff::Span| {
+            let floor = ZonedDateTimeRound::new().smallest(unit).mode(jiff::RoundMode::Floor);
+            now.round(floor)?.timestamp().checked_add(span)
+        };
+        let next_day = match self {
+            Self::Second => return after(Unit::Second, 1.second()),
+            Self::Minute => return after(Unit::Minute, 1.minute()),
+            Self::Hour => return after(Unit::Hour, 1.hour()),
+            Self::Day => now.date().tomorrow()?,
+            Self::Week => now.date().nth_weekday(1, jiff::civil::Weekday::Monday)?,
+            Self::Month => now.date().last_of_month().tomorrow()?,
+        };
+        Ok(next_day.to_zoned_datetime(zone)?.timestamp())
+    }
+}
+
+impl Limits {
+    /// When the calendar window that contains `now` ends.
+    pub fn window_end(&self, window: Window, now: Timestamp) -> Timestamp {
+        let zone = TimeZoneDatabase::bundled().get(&self.quota_timezone).unwrap_or(TimeZone::UTC);
+        window.end(now, zone).unwrap_or(Timestamp::MAX)
+    }
+
+    /// How long to wait when a provider says that its quota is spent, but not until when.
+    pub fn quota_wait(&self, now: Timestamp) -> Duration {
+        let ends = self.quotas.iter().map(|quota| self.window_end(quota.window, now));
+        ends.max().map_or(Duration::from_secs(3600), |end| end.duration_since(now).unsigned_abs())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn windows_end_on_the_calendar_of_their_time_zone() {
+        let limits = Limits { quota_timezone: "America/Los_Angeles".into(), ..Limits::default() };
+        // A Sunday of 23 hours there.
+        let now = "2026-03-08T09:30:10.5Z".parse().unwrap();
+        for (window, end) in [
+            (Window::Second, "2026-03-08T09:30:11Z"),
+            (Window::Minute, "2026-03-08T09:31:00Z"),
+            (Window::Hour, "2026-03-08T10:00:00Z"),
+            (Window::Day, "2026-03-09T07:00:00Z"),
+            (Window::Week, "2026-03-09T07:00:00Z"),
+            (Window::Month, "2026-04-01T07:00:00Z"),
+        ] {
+            assert_eq!(limits.window_end(window, now).to_string(), end, "{window:?}");
+        }
+    }
+
+    #[test]
+    fn a_spent_quota_waits_for_its_window_or_else_an_hour() {
+        let now = "2026-03-08T22:00:00Z".parse().unwrap();
+        let mut limits = Limits::default();
+        assert_eq!(limits.quota_wait(now), Duration::from_secs(3600));
+        limits.quotas.push(Quota { limit: 5, unit: Quota::CALLS.into(), window: Window::Day });
+        assert_eq!(limits.quota_wait(now), Duration::from_secs(7200));
+    }
+}

@@ -1,0 +1,1 @@
+//! The worker: claims jobs, calls providers and commits what they return.
