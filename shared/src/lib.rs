@@ -3,3 +3,4 @@
 pub mod failure;
 pub mod limits;
 pub mod retry;
+pub mod sql;
