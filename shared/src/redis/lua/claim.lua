@@ -1,0 +1,127 @@
+-- Takes due jobs, with their leases and locks, as far as the provider's budget allows.
+--
+-- ARGV: owner, lease, busy_recheck, the most jobs to take, limits, then a name and a priority
+--       rank for each task, in the order in which to serve them.
+-- Returns: {'unrestored'}, or {'claimed', microseconds until it is worth asking again, jobs}.
+-- Run twice, it takes two batches; the one nobody heard of was never started, and expires.
+local owner, ttl, recheck, wanted = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
+local limits = cjson.decode(ARGV[5])
+
+-- A job is claimed this long before its slot, so that its start is done by then.
+local LOOKAHEAD = 150
+local checks_left = 600
+
+local budget = read_budget()
+if not budget then return { 'unrestored', 0, {} } end
+
+local jobs, leases, expiries = {}, {}, {}
+local expiry = string.format('%d', now + ttl)
+local next_look = NEVER
+local function look_again(time) next_look = math.min(next_look, time) end
+
+local _, first_expiry = head(running_key)
+if first_expiry <= now then
+  recover_expired(200)
+  _, first_expiry = head(running_key)
+end
+look_again(first_expiry)
+
+-- Takes up to `count` due jobs of one queue, all but `skipped`.
+local function take(queue, count, skipped)
+  local taken, held = {}, 0
+  while held < count and checks_left > 0 do
+    local page = math.min(count - held, 256) + (skipped and 1 or 0)
+    local due = redis.call('ZRANGE', queue, '-inf', now, 'BYSCORE', 'LIMIT', 0, page, 'WITHSCORES')
+    local before = held
+    for i = 1, #due, 2 do
+      local job, score = due[i], due[i + 1]
+      if job ~= skipped and held < count then
+        local lock = lock_of(job)
+        if lock then
+          checks_left = checks_left - 1
+          score = take_lock(lock, job, score, owner, ttl, recheck)
+        end
+        if score then
+          held = held + 1
+          taken[held] = job
+          local n = #jobs + 1
+          jobs[n] = job
+          leases[2 * n - 1], leases[2 * n] = job, owner .. ' ' .. score
+          expiries[2 * n - 1], expiries[2 * n] = expiry, job
+        end
+      end
+    end
+    if held > before then redis.call('ZREM', queue, unpack(taken, before + 1)) end
+    if #due < 2 * page then break end
+  end
+  return taken
+end
+
+local closed = closed_until(budget, limits)
+local lined = has_line(budget, limits)
+
+-- How many jobs of this rank can join the line and be called soon, and when there may be more.
+local function places(rank)
+  if closed > now then return 0, closed end
+  if not lined then return NEVER, now end
+  drop_absent_from_line()
+  local ahead = redis.call('ZCOUNT', line_key, '-inf', '(' .. string.format('%.0f', (rank + 1) * RANK))
+  local free = room(budget, limits) - ahead
+  -- One job stands ready behind the calls in flight, which is also what lets priority tell.
+  if limits.concurrency and ahead == 0 and not is_probing(budget) then free = math.max(free, 1) end
+  if free <= 0 then return 0, now + LINE_GRACE end
+  local slot = slot_time(budget, limits, ahead)
+  if slot > exact_now + LOOKAHEAD then return 0, slot - LOOKAHEAD end
+  if not limits.interval then return free, now end
+  return math.min(free, 1 + math.floor((exact_now + LOOKAHEAD - slot) / limits.interval)), now
+end
+
+local ready = {}
+for i = 6, #ARGV, 2 do
+  local task = ARGV[i]
+  if not is_paused(budget, task) then
+    local _, due = head(closing_key(task))
+    if due <= now then
+      take(closing_key(task), wanted - #jobs)
+      _, due = head(closing_key(task))
+    end
+    look_again(due)
+    _, due = head(queue_key(task))
+    if due <= now then
+      ready[#ready + 1] = { queue = queue_key(task), rank = tonumber(ARGV[i + 1]) }
+    else
+      look_again(due)
+    end
+  end
+end
+
+local function serve(skipped)
+  for i, task in ipairs(ready) do
+    local equals = 0
+    for j = i, #ready do
+      if ready[j].rank == task.rank then equals = equals + 1 end
+    end
+    local count = math.ceil(math.min(wanted - #jobs, (places(task.rank))) / equals)
+    local taken = take(task.queue, count, skipped)
+    for _, job in ipairs(lined and taken or {}) do
+      join_line(job, task.rank * RANK + now, now + LOOKAHEAD)
+    end
+  end
+end
+
+-- The last probe's job may be the only one that fails, so any other goes first.
+if is_probing(budget) and budget.last_probe then serve(budget.last_probe) end
+serve()
+
+for _, task in ipairs(ready) do
+  local _, due = head(task.queue)
+  if due <= now then due = select(2, places(task.rank)) end
+  look_again(due)
+end
+
+if #jobs > 0 then
+  redis.call('ZADD', running_key, unpack(expiries))
+  redis.call('HSET', owners_key, unpack(leases))
+  look_again(now + ttl)
+end
+return { 'claimed', micros_until(next_look), jobs }

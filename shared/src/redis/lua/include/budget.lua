@@ -1,0 +1,95 @@
+-- The budget is one hash: paused, hold_until, hold_reason, breaker_failures, breaker_open_until,
+-- last_probe, next_slot, and `spent:<quota>` with `window_end:<quota>`.
+--
+-- `limits` comes from the worker: interval and tolerance (of the rate), concurrency, failures,
+-- cooldown, and quotas, each with id, unit, limit and the next few window `ends`.
+
+-- How long a place in the line outlives the time at which its job should have asked again.
+local LINE_GRACE = 1000
+-- Priority decides the order of the line, then the time of joining.
+local RANK = 1e13
+
+-- Nil until `restore` has run.
+local function read_budget()
+  local fields, budget = redis.call('HGETALL', budget_key), {}
+  for i = 1, #fields, 2 do budget[fields[i]] = fields[i + 1] end
+  if budget.layout == LAYOUT then return budget end
+  if budget.layout then error('these keys have layout ' .. budget.layout .. ': upgrade syncfleet') end
+end
+
+local function number(budget, field) return tonumber(budget[field]) or 0 end
+
+local function write(budget, field, value)
+  budget[field] = value
+  redis.call('HSET', budget_key, field, value)
+end
+
+local function is_paused(budget, name)
+  return (' ' .. (budget.paused or '') .. ' '):find(' ' .. name .. ' ', 1, true) ~= nil
+end
+
+local function spent(budget, quota)
+  if number(budget, 'window_end:' .. quota.id) <= now then return 0 end
+  return number(budget, 'spent:' .. quota.id)
+end
+
+local function spend(budget, quota, amount)
+  write(budget, 'spent:' .. quota.id, spent(budget, quota) + amount)
+  if number(budget, 'window_end:' .. quota.id) > now then return end
+  for _, window_end in ipairs(quota.ends) do
+    if window_end > now then return write(budget, 'window_end:' .. quota.id, window_end) end
+  end
+  write(budget, 'window_end:' .. quota.id, now + 1000)
+end
+
+-- The time before which no call is admitted, whatever its place in the line.
+local function closed_until(budget, limits)
+  if is_paused(budget, provider) then return NEVER end
+  local time = math.max(number(budget, 'hold_until'), number(budget, 'breaker_open_until'))
+  for _, quota in ipairs(limits.quotas) do
+    if spent(budget, quota) >= quota.limit then
+      time = math.max(time, number(budget, 'window_end:' .. quota.id))
+    end
+  end
+  return time
+end
+
+local function is_probing(budget) return number(budget, 'breaker_open_until') > 0 end
+
+local function has_line(budget, limits)
+  return limits.interval or limits.concurrency or #limits.quotas > 0 or is_probing(budget)
+end
+
+-- When the rate lets the call at `place` in the line go, counting from 0.
+local function slot_time(budget, limits, place)
+  if not limits.interval then return 0 end
+  return math.max(number(budget, 'next_slot'), exact_now) + place * limits.interval - limits.tolerance
+end
+
+-- How many more calls could be under way, the rate aside.
+local function room(budget, limits)
+  local free = is_probing(budget) and 1 or NEVER
+  if limits.concurrency then
+    redis.call('ZREMRANGEBYSCORE', calls_key, '-inf', now)
+    free = math.min(free, limits.concurrency - redis.call('ZCARD', calls_key))
+  end
+  for _, quota in ipairs(limits.quotas) do
+    if quota.unit == 'calls' then free = math.min(free, quota.limit - spent(budget, quota)) end
+  end
+  return free
+end
+
+local function leave_line(...)
+  redis.call('ZREM', line_expiry_key, ...)
+  return redis.call('ZREM', line_key, ...)
+end
+
+local function join_line(ticket, score, expiry)
+  redis.call('ZADD', line_key, 'NX', score, ticket)
+  redis.call('ZADD', line_expiry_key, expiry + LINE_GRACE, ticket)
+end
+
+local function drop_absent_from_line()
+  local absent = redis.call('ZRANGE', line_expiry_key, '-inf', now, 'BYSCORE', 'LIMIT', 0, 500)
+  if #absent > 0 then leave_line(unpack(absent)) end
+end

@@ -1,0 +1,36 @@
+local LAYOUT = '1'
+local NEVER = math.huge
+
+local clock = redis.call('TIME')
+local exact_now = clock[1] * 1000 + clock[2] / 1000
+local now = math.floor(exact_now)
+
+local function wake()
+  redis.call('PUBLISH', wake_channel, provider)
+end
+
+-- The first member of a sorted set, and its score.
+local function head(key)
+  local first = redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')
+  return first[1], tonumber(first[2]) or NEVER
+end
+
+-- Microseconds until `time`, or -1 for never.
+local function micros_until(time)
+  if time == NEVER then return -1 end
+  return math.max(0, math.ceil((time - exact_now) * 1000))
+end
+
+local function run_of(job) return job:match('^run=(%d+)') end
+local function task_of(job) return job:match('^%S+ %a+=([^: ]+)') end
+local function lock_of(job) return job:match('^%S+ scope=(%S+)') or job:match('^%S+ %S+ lock=(%S+)') end
+
+-- `on_success` and `on_failure` jobs make no call, so they wait apart, where no budget holds them.
+local function queue_of(job)
+  if job:find(' step=', 1, true) then return closing_key(task_of(job)) end
+  return queue_key(task_of(job))
+end
+
+-- An entry of `owners` is the owner's UUID, then the due time that the job was claimed with.
+local function owner_in(lease) return lease and lease:sub(1, 36) end
+local function due_in(lease) return lease and lease:sub(38) end

@@ -1,0 +1,67 @@
+-- A lock is a hash with a TTL: the `run` that holds it, and the owner of each of that run's leases.
+-- A job that finds it taken stays in its queue, scored for a recheck, and is listed in the lock's
+-- `waiting` set under its own due time.
+
+local function wake_waiter(job, due)
+  if redis.call('ZADD', queue_of(job), 'XX', 'CH', due, job) == 1 then wake() end
+end
+
+-- Wakes the job that has waited longest and returns it with its due time.
+local function wake_oldest(lock)
+  for _ = 1, 100 do
+    local job, due = head(waiting_key(lock))
+    if not job then return nil end
+    if redis.call('ZSCORE', queue_of(job), job) then
+      wake_waiter(job, due)
+      return job, due
+    end
+    redis.call('ZREM', waiting_key(lock), job)
+  end
+end
+
+local function extend_lock(lock, ttl)
+  if redis.call('PTTL', lock_key(lock)) < ttl then redis.call('PEXPIRE', lock_key(lock), ttl) end
+end
+
+-- Returns the job's own due time if it now holds the lock. Otherwise the job is left waiting.
+local function take_lock(lock, job, score, owner, ttl, recheck)
+  local run, waiting = run_of(job), waiting_key(lock)
+  local holder = redis.call('HGET', lock_key(lock), 'run')
+  local waited = redis.call('ZSCORE', waiting, job)
+  local due = waited or score
+
+  local free = not holder or holder == run
+  -- A recheck goes ahead of older jobs, in case they belong to a task that nobody is claiming.
+  local rechecked = waited and tonumber(score) > tonumber(waited)
+  if not holder and not rechecked then
+    local oldest, since = wake_oldest(lock)
+    free = not oldest or run_of(oldest) == run or since > tonumber(due)
+      or (since == tonumber(due) and oldest > job)
+  end
+  if not free then
+    redis.call('ZADD', waiting, due, job)
+    redis.call('ZADD', queue_of(job), now + recheck, job)
+    return nil
+  end
+
+  redis.call('HSET', lock_key(lock), 'run', run, job, owner)
+  extend_lock(lock, ttl)
+  if waited then
+    redis.call('ZREM', waiting, job)
+    -- Each part that gets in brings a few of its siblings along.
+    local others = redis.call('ZRANGE', waiting, 0, 7, 'WITHSCORES')
+    for i = 1, #others, 2 do
+      if run_of(others[i]) == run then wake_waiter(others[i], others[i + 1]) end
+    end
+  end
+  return due
+end
+
+local function release_lock(lock, job)
+  local key = lock_key(lock)
+  redis.call('HDEL', key, job)
+  if redis.call('HLEN', key) <= 1 then
+    redis.call('DEL', key)
+    wake_oldest(lock)
+  end
+end

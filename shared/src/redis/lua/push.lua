@@ -1,0 +1,23 @@
+-- Queues the jobs of one task that Redis does not have.
+--
+-- ARGV: a due time and a member for each job. All belong in the same queue.
+-- Returns: how many were new.
+local queue = queue_of(ARGV[2])
+local jobs = {}
+for i = 2, #ARGV, 2 do jobs[#jobs + 1] = ARGV[i] end
+local leases = redis.call('HMGET', owners_key, unpack(jobs))
+
+local entries = {}
+for n, job in ipairs(jobs) do
+  if not leases[n] then
+    entries[#entries + 1] = ARGV[2 * n - 1]
+    entries[#entries + 1] = job
+  end
+end
+if #entries == 0 then return 0 end
+
+local _, before = head(queue)
+local added = redis.call('ZADD', queue, 'NX', unpack(entries))
+-- Behind an earlier job these change no worker's plans.
+if select(2, head(queue)) < before then wake() end
+return added

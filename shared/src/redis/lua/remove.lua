@@ -1,0 +1,15 @@
+-- Takes jobs that have ended out of their queues. A lease is left to its owner.
+--
+-- ARGV: the jobs.
+-- Returns: nothing.
+local locks = {}
+for _, job in ipairs(ARGV) do
+  redis.call('ZREM', queue_of(job), job)
+  local lock = lock_of(job)
+  if lock and redis.call('ZREM', waiting_key(lock), job) == 1 then locks[lock] = true end
+end
+-- One of them may have been next in turn.
+for lock in pairs(locks) do
+  if redis.call('EXISTS', lock_key(lock)) == 0 then wake_oldest(lock) end
+end
+return 0

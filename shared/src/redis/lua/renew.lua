@@ -1,0 +1,25 @@
+-- Extends leases, their locks, and the places of calls in flight. An expired lease stays expired.
+--
+-- ARGV: lease, the number of tickets, the tickets, then a job and its owner for each lease.
+-- Returns: the jobs that their owner no longer holds.
+local ttl, tickets = tonumber(ARGV[1]), tonumber(ARGV[2])
+
+for i = 3, 2 + tickets do
+  redis.call('ZADD', calls_key, 'XX', now + ttl, ARGV[i])
+end
+
+local lost = {}
+for i = 3 + tickets, #ARGV, 2 do
+  local job, owner = ARGV[i], ARGV[i + 1]
+  local lock = lock_of(job)
+  local held = owner_in(redis.call('HGET', owners_key, job)) == owner
+    and (tonumber(redis.call('ZSCORE', running_key, job)) or 0) > now
+    and (not lock or redis.call('HGET', lock_key(lock), job) == owner)
+  if held then
+    redis.call('ZADD', running_key, now + ttl, job)
+    if lock then extend_lock(lock, ttl) end
+  else
+    lost[#lost + 1] = job
+  end
+end
+return lost

@@ -1,0 +1,40 @@
+-- Brings the budget up to what PostgreSQL has saved. Until this has run, nothing is admitted.
+--
+-- ARGV: as JSON: paused, pause_version, hold_until, hold_reason, hold_version, and quotas, each
+--       with id, window_end and spent.
+-- Returns: nothing. Whatever Redis knows to be newer stays.
+local saved = cjson.decode(ARGV[1])
+local budget = read_budget()
+local changed = not budget
+if not budget then
+  budget = {}
+  write(budget, 'layout', LAYOUT)
+  write(budget, 'restored_at', now)
+end
+
+if saved.pause_version > number(budget, 'pause_version') then
+  write(budget, 'paused', saved.paused)
+  write(budget, 'pause_version', saved.pause_version)
+  changed = true
+end
+
+local cleared = saved.hold_version > number(budget, 'hold_version')
+local later = saved.hold_version == number(budget, 'hold_version') and saved.hold_until > number(budget, 'hold_until')
+if cleared or later then
+  write(budget, 'hold_until', saved.hold_until)
+  write(budget, 'hold_reason', saved.hold_reason)
+  write(budget, 'hold_version', saved.hold_version)
+  changed = true
+end
+
+for _, quota in ipairs(saved.quotas) do
+  local window_end = number(budget, 'window_end:' .. quota.id)
+  if quota.window_end > window_end
+    or (quota.window_end == window_end and quota.spent > number(budget, 'spent:' .. quota.id)) then
+    write(budget, 'window_end:' .. quota.id, quota.window_end)
+    write(budget, 'spent:' .. quota.id, quota.spent)
+  end
+end
+
+if changed then wake() end
+return 0

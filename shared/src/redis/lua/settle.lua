@@ -1,0 +1,33 @@
+-- Frees leases and locks, and queues the jobs that are still open. Only the owner frees anything.
+--
+-- ARGV: for each job its member, its owner, and '' if it is over, else its due time. With a
+--       leading '+', that is milliseconds from now.
+-- Returns: nothing.
+local jobs = {}
+for i = 1, #ARGV, 3 do jobs[#jobs + 1] = ARGV[i] end
+local leases = redis.call('HMGET', owners_key, unpack(jobs))
+
+local freed, changed = {}, false
+for n, job in ipairs(jobs) do
+  local owner, due = ARGV[3 * n - 1], ARGV[3 * n]
+  local mine = owner_in(leases[n]) == owner
+  -- With no lease at all, Redis has lost the job or has already put it back.
+  if due ~= '' and (mine or not leases[n]) then
+    if due:sub(1, 1) == '+' then due = now + tonumber(due) end
+    redis.call('ZADD', queue_of(job), due, job)
+    changed = true
+  end
+  if mine then
+    freed[#freed + 1] = job
+    local lock = lock_of(job)
+    if lock then release_lock(lock, job) end
+  end
+end
+
+if #freed > 0 then
+  redis.call('ZREM', running_key, unpack(freed))
+  redis.call('HDEL', owners_key, unpack(freed))
+  if redis.call('EXISTS', line_key) == 1 and leave_line(unpack(freed)) > 0 then changed = true end
+end
+if changed then wake() end
+return 0
