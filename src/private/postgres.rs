@@ -1,0 +1,143 @@
+//! A private PostgreSQL cluster.
+
+use std::{
+    os::unix::{fs::chown, process::CommandExt},
+    process::Command,
+};
+
+use nix::{
+    sys::signal::Signal,
+    unistd::{Uid, User},
+};
+
+use super::{Error, Folder, Port, Process, binaries};
+
+/// PostgreSQL's immediate shutdown. Unlike SIGKILL, it takes backends and shared memory along.
+const IMMEDIATE: Signal = Signal::SIGQUIT;
+const FAST: Signal = Signal::SIGINT;
+
+#[derive(Debug)]
+pub struct Postgres {
+    // Declared first, so that the server ends before its folder and port go.
+    process: Process,
+    cluster: Cluster,
+}
+
+impl Postgres {
+    /// Creates a cluster and starts it. `arguments`, such as `["-c", "fsync=off"]`, follow ours.
+    pub async fn start(arguments: &[&str]) -> Result<Self, Error> {
+        let cluster = Cluster {
+            arguments: arguments.iter().map(ToString::to_string).collect(),
+            // Loopback is open to every local user, and a superuser can run programs.
+            password: format!("{:032x}", rand::random::<u128>()),
+            owner: unprivileged_owner()?,
+            folder: Folder::new("postgres")?,
+            port: Port::reserve()?,
+        };
+        cluster.create().await?;
+        Ok(Self { process: cluster.launch().await?, cluster })
+    }
+
+    /// The URL of the database `postgres`, as the superuser `postgres`.
+    pub fn url(&self) -> String {
+        self.url_of("postgres")
+    }
+
+    pub fn url_of(&self, database: &str) -> String {
+        format!("postgres://postgres:{}@127.0.0.1:{}/{database}", self.password(), self.port())
+    }
+
+    pub fn password(&self) -> &str {
+        &self.cluster.password
+    }
+
+    pub fn port(&self) -> u16 {
+        self.cluster.port.number()
+    }
+
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
+    /// Shuts the server down in good order, cutting its clients off.
+    pub async fn stop(&mut self) {
+        self.process.end(FAST).await;
+    }
+
+    /// Stops the server as a crash would: its next start replays the write-ahead log.
+    pub async fn kill(&mut self) {
+        self.process.end(IMMEDIATE).await;
+    }
+
+    /// Stops the server if it runs, then starts it on the same port with its data.
+    pub async fn restart(&mut self) -> Result<(), Error> {
+        self.stop().await;
+        self.process = self.cluster.launch().await?;
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+struct Cluster {
+    arguments: Vec<String>,
+    password: String,
+    owner: Option<User>,
+    folder: Folder,
+    port: Port,
+}
+
+impl Cluster {
+    async fn create(&self) -> Result<(), Error> {
+        let password_file = self.folder.write("password", &self.password)?;
+        if let Some(owner) = &self.owner {
+            for path in [self.folder.path(), &password_file] {
+                chown(path, Some(owner.uid.as_raw()), Some(owner.gid.as_raw()))
+                    .map_err(Error::io(format!("give {} to {}", path.display(), owner.name)))?;
+            }
+        }
+
+        let mut command = self.command("initdb")?;
+        command.args(["--username=postgres", "--auth=password", "--pwfile=password"]).args([
+            "--encoding=UTF8",
+            "--locale=C",
+            "--no-sync",
+        ]);
+        let mut initdb = Process::spawn(&mut command, self.folder.join("initdb.log"), IMMEDIATE)?;
+        if initdb.wait().await.success() {
+            Ok(())
+        } else {
+            Err(Error::DidNotStart { program: "initdb".into(), log: initdb.log() })
+        }
+    }
+
+    async fn launch(&self) -> Result<Process, Error> {
+        let mut command = self.command("postgres")?;
+        command
+            .args(["-h", "127.0.0.1", "-p", &self.port.to_string()])
+            .args(["-c", "unix_socket_directories=", "-c", "logging_collector=off"])
+            .args(&self.arguments);
+        let mut process = Process::spawn(&mut command, self.folder.join("server.log"), IMMEDIATE)?;
+        process.announced("ready to accept connections").await?;
+        Ok(process)
+    }
+
+    fn command(&self, program: &str) -> Result<Command, Error> {
+        let mut command = Command::new(binaries::postgres_folder()?.join(program));
+        command.current_dir(self.folder.path()).env("LC_ALL", "C").args(["-D", "data"]);
+        if let Some(owner) = &self.owner {
+            command.uid(owner.uid.as_raw()).gid(owner.gid.as_raw());
+        }
+        Ok(command)
+    }
+}
+
+/// PostgreSQL refuses to run as root, so root runs it as `nobody`.
+fn unprivileged_owner() -> Result<Option<User>, Error> {
+    if !Uid::effective().is_root() {
+        return Ok(None);
+    }
+    User::from_name("nobody")
+        .map_err(std::io::Error::from)
+        .and_then(|user| user.map(Some).ok_or(std::io::ErrorKind::NotFound.into()))
+        .map_err(Error::io("find the user `nobody`, to run PostgreSQL as"))
+}

@@ -1,0 +1,9 @@
+//! Real processes against real stores. Each topic is a module; `support` is the harness.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[path = "../../src/private/mod.rs"]
+mod private;
+mod support;
+
+mod private_stores;

@@ -1,0 +1,74 @@
+//! The harness. A test usually reads:
+//!
+//! ```ignore
+//! let provider = Provider::start(|call| async move { Json(json!({ "id": call.param("id") })) }).await;
+//! let fleet = Fleet::start(CONFIG, "create table items (id int primary key)", &provider).await;
+//! let _worker = fleet.worker().await;
+//!
+//! let run = fleet.run("items", &["id=7"]).await;
+//!
+//! fleet.wait_for_state(run, "succeeded").await;
+//! assert_eq!(fleet.rows("select id from items").await, json!([{ "id": 7 }]));
+//! ```
+//!
+//! where `CONFIG` says `url = "${PROVIDER_URL}"`. A process is killed when its value is dropped, and
+//! a failing test prints every process's log.
+
+// No one test module needs all of it.
+#![allow(dead_code, unused_imports)]
+
+mod command;
+mod database;
+mod fleet;
+mod provider;
+mod wait;
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+pub use axum::{
+    Json,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+pub use serde_json::{Value, json};
+
+pub use self::{
+    command::{Command, Output, Process},
+    database::Database,
+    fleet::{Builder, Fleet},
+    provider::{Call, Gate, Provider},
+    wait::{DEADLINE, eventually, eventually_within},
+};
+
+/// A path in this repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Says that the current test is skipped, on the real standard error, which `cargo test` shows.
+pub fn skip(why: &str) {
+    let thread = std::thread::current();
+    let notice = format!("SKIPPED {}: {why}\n", thread.name().unwrap_or("a test"));
+    std::io::stderr().write_all(notice.as_bytes()).unwrap();
+}
+
+/// The folder of recorded API-Football bodies, which are not ours to commit. Without it, says that
+/// the test is skipped.
+pub fn recordings() -> Option<PathBuf> {
+    let folder = std::env::var_os("API_FOOTBALL_RECORDINGS")
+        .map_or_else(|| repository("../shared/api-football"), PathBuf::from);
+    if !folder.is_dir() {
+        skip("no recorded API-Football bodies; name their folder in API_FOOTBALL_RECORDINGS");
+        return None;
+    }
+    Some(folder)
+}
+
+/// An HTTP client that ignores proxy variables and follows no redirect.
+pub fn http() -> reqwest::Client {
+    let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+    client.timeout(DEADLINE).build().unwrap()
+}
