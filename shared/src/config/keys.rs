@@ -1,0 +1,272 @@
+//! Every key of the file. This one table finds mistyped keys, says which values to mask in
+//! messages, and gives the JSON Schema.
+
+use Shape::*;
+
+pub enum Shape {
+    Text,
+    Secret,
+    Integer,
+    Number,
+    Boolean,
+    /// Text or a number, such as a size.
+    Amount,
+    Any,
+    OneOf(&'static [&'static str]),
+    /// A list, or one item standing for a list of one.
+    List(&'static Shape),
+    /// A table whose keys the user chooses.
+    Named(&'static Shape),
+    /// Groups of keys.
+    Table(&'static [&'static [Key]]),
+    /// A table, or text standing for its first key.
+    TextOr(&'static Shape),
+}
+
+pub struct Key {
+    pub name: &'static str,
+    pub shape: Shape,
+    pub about: &'static str,
+    pub required: bool,
+}
+
+const fn key(name: &'static str, shape: Shape, about: &'static str) -> Key {
+    Key { name, shape, about, required: false }
+}
+
+const fn required(name: &'static str, shape: Shape, about: &'static str) -> Key {
+    Key { name, shape, about, required: true }
+}
+
+impl Shape {
+    pub fn keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
+        let groups = match self {
+            Table(groups) | TextOr(Table(groups)) => *groups,
+            _ => &[],
+        };
+        groups.iter().copied().flatten()
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Shape> {
+        match self {
+            Named(shape) => Some(shape),
+            List(shape) => shape.field(name),
+            Any | Secret => Some(self),
+            _ => self.keys().find(|key| key.name == name).map(|key| &key.shape),
+        }
+    }
+
+    pub fn item(&self) -> &Shape {
+        if let List(shape) = self { shape } else { self }
+    }
+
+    pub fn holds_secrets(&self) -> bool {
+        match self {
+            Secret => true,
+            List(shape) | Named(shape) => shape.holds_secrets(),
+            _ => self.keys().any(|key| key.shape.holds_secrets()),
+        }
+    }
+}
+
+/// Whether `name` is a provider's, a task's or the fleet's key, and never holds a credential.
+pub fn is_harmless(name: &str) -> bool {
+    let mut found = [&FLEET, &PROVIDER, &SYNC, &ACTION, &UPSERT, &MATCH]
+        .into_iter()
+        .filter_map(|table| table.field(name))
+        .peekable();
+    found.peek().is_some() && found.all(|shape| !shape.holds_secrets())
+}
+
+pub const VERDICTS: &[&str] = &[
+    "ok",
+    "timeout",
+    "network",
+    "server",
+    "invalid_response",
+    "rate_limited",
+    "quota",
+    "transient",
+    "invalid_result",
+    "auth",
+    "request",
+];
+
+pub const ROOT: Shape = Table(&[&[
+    key("fleet", FLEET, "Settings of the whole fleet."),
+    key("params", Named(&Any), "Defaults for the params that tasks declare."),
+    key("provider", Named(&PROVIDER), "HTTP APIs, each with one budget for the whole fleet."),
+    key("sync", Named(&SYNC), "Tasks that bring something up to date. The newest run wins."),
+    key("action", Named(&ACTION), "Tasks that do something once. Every run matters."),
+    key("match", Named(&MATCH), "Pairs the oldest open offer of each side within a group."),
+]]);
+
+#[rustfmt::skip]
+pub const FLEET: Shape = Table(&[&[
+    key("prefix", Text, "Prefix of Redis keys. Default: syncfleet."),
+    key("timezone", Text, "IANA time zone of cron schedules. Default: UTC."),
+    key("lease", Text, "How long a silent worker keeps a job. Default: 15s."),
+    key("heartbeat", Text, "How often leases are renewed; under half the lease. Default: a third of it."),
+    key("busy_recheck", Text, "The longest wait before a job tries a taken lock again. Default: 1m."),
+    key("rescan", Text, "How often jobs that Redis lacks are put back. Default: 10s."),
+    key("max_recoveries", Integer, "How often a job may lose its worker. Default: 3."),
+    key("shutdown", Text, "How long a worker goes on finishing jobs after SIGTERM. Default: 25s."),
+    key("keep", Text, "How long history and idempotency keys are kept. Default: 14d."),
+    key("setup", Text, "A file of your own idempotent SQL, applied by migrate."),
+    key("database_connections", Integer, "PostgreSQL connections of each process. Default: 8."),
+    key("limits", LIMITS, "Sizes past which input is refused."),
+]]);
+
+const LIMITS: Shape = Table(&[&[
+    key("params", Amount, "Size of a run's params. Default: 256KiB."),
+    key("request", Amount, "Size of a request to the HTTP API. Default: 16MiB."),
+    key("reply", Amount, "Size of a provider's reply after decompression. Default: 64MiB."),
+    key("depth", Integer, "Nesting of JSON, at most 256. Default: 128."),
+    key("pages", Integer, "Pages of a job. Default: 10000."),
+    key("parts", Integer, "Parts of a run. Default: 1000000."),
+]]);
+
+#[rustfmt::skip]
+pub const PROVIDER: Shape = Table(&[RETRIES, &[
+    required("url", Secret, "The base URL."),
+    key("headers", Named(&Secret), "Secret headers of every call."),
+    key("query", Named(&Secret), "Secret query parameters of every call."),
+    key("oauth", OAUTH, "OAuth 2 client credentials."),
+    key("sign", Secret, "A Standard Webhooks key with which to sign every call."),
+    key("rate", Text, "Evenly paced calls for the whole fleet, such as 300/min."),
+    key("burst", Integer, "Calls that may go at once within the rate. Default: 1."),
+    key("quota", List(&Text), "Allowances per calendar window, such as 7500/day or 2000000 tokens/day."),
+    key("quota_timezone", Text, "IANA time zone of the quota's windows. Default: UTC."),
+    key("concurrency", Integer, "Calls in flight across the whole fleet."),
+    key("timeout", Text, "The longest call. Default: 15s."),
+    key("connect_timeout", Text, "The longest wait for a connection. Default: 3s."),
+    key("breaker", BREAKER, "Stops calling a provider that is down."),
+    key("usage", Named(&Text), "Units to meter, each with its JSONPath in the reply."),
+]]);
+
+const OAUTH: Shape = Table(&[&[
+    required("token_url", Secret, "Where tokens come from."),
+    required("client_id", Secret, "The client's id."),
+    required("client_secret", Secret, "The client's secret."),
+    key("scope", Text, "Scopes to ask for, separated by spaces."),
+    key("audience", Text, "The audience to ask for."),
+    key("credentials_in_body", Boolean, "Send the id and secret in the form, not as Basic auth."),
+]]);
+
+const BREAKER: Shape = Table(&[&[
+    key("failures", Integer, "Failures in a row that open the breaker. Default: 5."),
+    key("cooldown", Text, "The time between probes. Default: 60s."),
+]]);
+
+const RETRIES: &[Key] = &[
+    key("fast_retry", FAST_RETRY, "How a call is repeated inside the worker."),
+    key("slow_retry", SLOW_RETRY, "How a job is attempted again from the queue."),
+    key("rules", List(&RULE), "Classify replies. The first match wins."),
+];
+
+const FAST_RETRY: Shape = Table(&[&[
+    key("calls", Integer, "Calls in all, the first included. Default: 3."),
+    key("initial", Text, "The first delay. Default: 500ms."),
+    key("multiplier", Number, "Growth of the delay. Default: 2."),
+    key("max", Text, "The longest computed delay. Default: 5s."),
+    key("rate_limited", Text, "The wait after a rate limit that names none. Default: 2500ms."),
+    key("max_wait", Text, "A longer wait ends the fast retries. Default: 30s."),
+]]);
+
+const SLOW_RETRY: Shape = Table(&[&[
+    key("attempts", Integer, "Attempts in all, the first included. Default: 3; for actions 10."),
+    key("initial", Text, "The first delay. Default: 1m."),
+    key("multiplier", Number, "Growth of the delay. Default: 5."),
+    key("max", Text, "The longest computed delay. Default: 30m."),
+]]);
+
+const RULE: Shape = Table(&[&[
+    required("when", Text, "A MiniJinja expression over status, headers, body and now."),
+    required("is", OneOf(VERDICTS), "What the reply counts as."),
+    key("wait", Amount, "A template giving seconds or a duration."),
+]]);
+
+#[rustfmt::skip]
+pub const SYNC: Shape = Table(&[TASK, RETRIES, &[
+    key("watermark", WATERMARK, "Remembers the highest number or time seen."),
+    key("stale_after", Text, "A scope with no success for this long is stale. Default: 24h."),
+]]);
+
+#[rustfmt::skip]
+pub const ACTION: Shape = Table(&[TASK, RETRIES, &[
+    key("lock", Text, "A template. Actions of one provider that name the same lock take turns."),
+]]);
+
+const TASK: &[Key] = &[
+    key("provider", Text, "The provider that it calls."),
+    key("priority", OneOf(&["high", "normal", "low"]), "Default: normal."),
+    key("params", List(&Text), "The params that it requires. A sync takes no others."),
+    key("schedule", List(&SCHEDULE), "When it starts by itself."),
+    key("each", Text, "SQL whose rows each become a part."),
+    key("chunk", Integer, "Rows of `each` per part. Each column becomes a list."),
+    key("handler", Boolean, "A Rust handler does the work."),
+    key("method", Text, "Default: GET, or POST with a body."),
+    key("path", Text, "A template, appended to the provider's url."),
+    key("query", Named(&Any), "Query parameters, as templates. A null is left out."),
+    key("headers", Named(&Secret), "Headers, as templates."),
+    key("json", Any, "A JSON body whose strings are templates."),
+    key("form", Named(&Any), "A form body whose strings are templates."),
+    key("sign", Secret, "A Standard Webhooks key with which to sign the call."),
+    key("paging", PAGING, "How to reach the next page."),
+    key("rows", Text, "JSONPath of the rows in a reply."),
+    key("upsert", UPSERT, "Writes the rows to a table."),
+    key("result", TextOr(&RESULT), "What to keep from the reply, and what it must look like."),
+    key("sql", List(&Text), "Runs in each page's transaction, after the upsert."),
+    key("on_success", List(&Text), "SQL that runs once when the whole run has succeeded."),
+    key("on_failure", List(&Text), "SQL that runs once when the run has failed."),
+    key("then", List(&TextOr(&THEN)), "Tasks to start after success."),
+    key("attempt_timeout", Text, "The longest attempt. Default: 10m."),
+];
+
+const SCHEDULE: Shape = Table(&[&[
+    key("cron", Text, "Five fields, or six with seconds first."),
+    key("every", Text, "A period, aligned to the Unix epoch."),
+    key("on_start", Boolean, "When a coordinator starts."),
+    key("params", Named(&Any), "Params of the runs."),
+    key("timezone", Text, "IANA time zone of this cron."),
+    key("missed", OneOf(&["latest", "skip", "all"]), "Which missed instants run. Default: latest."),
+    key("when", Text, "SQL. No row, no run; columns named like declared params supply them."),
+]]);
+
+const PAGING: Shape = Table(&[&[
+    required("style", OneOf(&["page", "offset", "cursor", "link"]), "How the provider pages."),
+    key("param", Text, "The query parameter. Without it, use page or cursor in a template."),
+    key("start", Integer, "The first page's number. Default: 1."),
+    key("total", Text, "JSONPath of the number of pages, or for offset of rows."),
+    key("next", Text, "JSONPath of the next cursor."),
+    key("more", Text, "JSONPath of a flag that is true while pages remain."),
+]]);
+
+const UPSERT: Shape = Table(&[&[
+    required("table", Text, "Your table, which gives the types."),
+    required("key", List(&Text), "The columns of a unique index."),
+    required("columns", Named(&Any), "A JSONPath into the row, or a template, for each column."),
+]]);
+
+const WATERMARK: Shape = Table(&[&[
+    required("path", Text, "JSONPath of a number or RFC 3339 time in each row."),
+    key("start", Any, "The value before the first run. Default: null."),
+    key("overlap", Amount, "A duration or number to step back by."),
+]]);
+
+const RESULT: Shape = Table(&[&[
+    key("path", Text, "JSONPath of the result. Default: $."),
+    key("parse", OneOf(&["json"]), "Parse the text found there."),
+    key("schema", Text, "A JSON Schema file that the result must satisfy."),
+]]);
+
+const THEN: Shape = Table(&[&[
+    required("task", Text, "The task to start."),
+    key("when", Text, "SQL. No row, no run."),
+]]);
+
+pub const MATCH: Shape = Table(&[&[
+    required("sides", List(&Text), "The names of the two sides."),
+    required("start", Text, "The action that each pair starts."),
+    key("requeue", List(&Text), "Sides that get their place back if that run fails."),
+]]);

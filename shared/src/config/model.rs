@@ -1,0 +1,319 @@
+//! What the config says, checked and with every default filled in.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use jiff::tz::TimeZone;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Schedule, Secret};
+use crate::{
+    failure::Category,
+    json,
+    limits::Limits,
+    retry::{FastRetry, SlowRetry},
+    sql::Sql,
+    template::{Condition, JsonTemplate, Template},
+};
+
+/// The queue of tasks that have no provider.
+pub const DEFAULT_QUEUE: &str = "default";
+
+#[derive(Clone, Debug)]
+pub struct Fleet {
+    pub prefix: String,
+    pub timezone: TimeZone,
+    pub lease: LeasePolicy,
+    pub busy_recheck: Duration,
+    pub rescan: Duration,
+    pub shutdown: Duration,
+    pub keep: Duration,
+    pub max_recoveries: u32,
+    pub setup: Option<PathBuf>,
+    /// For each process.
+    pub database_connections: usize,
+    pub limits: SizeLimits,
+}
+
+/// A lease's lifetime, with a heartbeat fast enough that one can be missed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LeasePolicy {
+    ttl: Duration,
+    heartbeat: Duration,
+}
+
+impl LeasePolicy {
+    pub fn new(ttl: Duration, heartbeat: Duration) -> Result<Self, String> {
+        if heartbeat < Duration::from_millis(1) {
+            return Err(
+                "the heartbeat, by default a third of the lease, must be 1ms or more".into()
+            );
+        }
+        if heartbeat.saturating_mul(2) >= ttl {
+            let half = ttl / 2;
+            return Err(format!("the heartbeat must be under half the lease, so under {half:?}"));
+        }
+        Ok(Self { ttl, heartbeat })
+    }
+
+    pub fn ttl(self) -> Duration {
+        self.ttl
+    }
+
+    pub fn heartbeat(self) -> Duration {
+        self.heartbeat
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SizeLimits {
+    /// Bytes of a run's params.
+    pub params: usize,
+    /// Bytes of a request to the HTTP API.
+    pub request: usize,
+    /// Bytes of a provider's reply, after decompression.
+    pub reply: usize,
+    pub depth: usize,
+    /// For each job.
+    pub pages: u32,
+    /// For each run.
+    pub parts: usize,
+}
+
+impl Default for SizeLimits {
+    fn default() -> Self {
+        Self {
+            params: 256 << 10,
+            request: 16 << 20,
+            reply: 64 << 20,
+            depth: 128,
+            pages: 10_000,
+            parts: 1_000_000,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Provider {
+    pub name: String,
+    pub url: Secret,
+    pub headers: Vec<(String, Secret)>,
+    pub query: Vec<(String, Secret)>,
+    pub oauth: Option<OAuth>,
+    pub sign: Option<Secret>,
+    pub limits: Limits,
+    pub timeout: Duration,
+    pub connect_timeout: Duration,
+    pub usage: Vec<(String, json::Path)>,
+    pub fast_retry: FastRetry,
+    /// Already part of each task's `rules`.
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Debug)]
+pub struct OAuth {
+    pub token_url: Secret,
+    pub client_id: Secret,
+    pub client_secret: Secret,
+    pub scope: Option<String>,
+    pub audience: Option<String>,
+    pub credentials_in_body: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Sync,
+    Action,
+}
+
+impl Kind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Sync => "sync",
+            Self::Action => "action",
+        }
+    }
+}
+
+/// Sorts the most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Priority {
+    High,
+    Normal,
+    Low,
+}
+
+#[derive(Clone, Debug)]
+pub struct Task {
+    pub name: String,
+    pub kind: Kind,
+    pub provider: Option<Arc<Provider>>,
+    pub priority: Priority,
+    pub params: Vec<String>,
+    pub work: Work,
+    pub lock: Option<Template>,
+    pub each: Option<Sql>,
+    pub chunk: Option<usize>,
+    pub rows: Option<json::Path>,
+    pub upsert: Option<Upsert>,
+    pub paging: Option<Paging>,
+    pub watermark: Option<Watermark>,
+    pub result: Option<ResultSpec>,
+    pub sql: Vec<Sql>,
+    pub on_success: Vec<Sql>,
+    pub on_failure: Vec<Sql>,
+    pub then: Vec<Then>,
+    pub schedules: Vec<Schedule>,
+    /// The task's, then the provider's.
+    pub rules: Vec<Rule>,
+    pub fast_retry: FastRetry,
+    pub slow_retry: SlowRetry,
+    pub attempt_timeout: Duration,
+    pub stale_after: Duration,
+}
+
+impl Task {
+    pub fn queue(&self) -> &str {
+        self.provider.as_ref().map_or(DEFAULT_QUEUE, |provider| &provider.name)
+    }
+
+    pub fn request(&self) -> Option<&RequestSpec> {
+        match &self.work {
+            Work::Call(request) => Some(request),
+            Work::Handler | Work::None => None,
+        }
+    }
+
+    /// The dotted name of one of its settings, such as `sync.teams.each`.
+    pub fn setting(&self, key: &str) -> String {
+        format!("{}.{}.{key}", self.kind.as_str(), self.name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Work {
+    Call(Box<RequestSpec>),
+    Handler,
+    /// Only the task's SQL runs.
+    None,
+}
+
+#[derive(Clone, Debug)]
+pub struct RequestSpec {
+    /// In upper case.
+    pub method: String,
+    pub path: Template,
+    pub query: Vec<(String, JsonTemplate)>,
+    pub headers: Vec<(String, Template)>,
+    pub body: Option<Body>,
+    /// The task's, else the provider's.
+    pub sign: Option<Secret>,
+}
+
+impl RequestSpec {
+    pub fn templates(&self) -> Vec<&Template> {
+        let body = self.body.iter().map(|(Body::Json(body) | Body::Form(body))| body);
+        let values = self.query.iter().map(|(_, value)| value).chain(body);
+        let headers = self.headers.iter().map(|(_, value)| value);
+        values.flat_map(JsonTemplate::templates).chain(headers).chain([&self.path]).collect()
+    }
+
+    /// The `${…}` references in the request, and its signing key, for redaction.
+    pub fn secrets(&self) -> Vec<Secret> {
+        self.templates().into_iter().flat_map(Template::secrets).chain(self.sign.clone()).collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Body {
+    Json(JsonTemplate),
+    /// Always an object.
+    Form(JsonTemplate),
+}
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub when: Condition,
+    /// `None` is "ok".
+    pub is: Option<Category>,
+    pub wait: Option<Template>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Upsert {
+    pub table: String,
+    pub key: Vec<String>,
+    pub columns: Vec<(String, Column)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Column {
+    Path(json::Path),
+    Template(JsonTemplate),
+}
+
+#[derive(Clone, Debug)]
+pub struct Paging {
+    pub param: Option<String>,
+    pub style: PagingStyle,
+}
+
+#[derive(Clone, Debug)]
+pub enum PagingStyle {
+    Page { start: u64, total: Option<json::Path> },
+    Offset { total: Option<json::Path> },
+    Cursor { next: json::Path, more: Option<json::Path> },
+    Link,
+}
+
+#[derive(Clone, Debug)]
+pub struct Watermark {
+    pub path: json::Path,
+    /// Null if none is given.
+    pub start: Value,
+    /// Seconds for times, else the number's own units.
+    pub overlap: Option<f64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ResultSpec {
+    pub path: json::Path,
+    pub parse_json: bool,
+    pub schema: Option<ResultSchema>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ResultSchema(Arc<jsonschema::Validator>);
+
+impl ResultSchema {
+    /// Refuses a schema that refers to another document.
+    pub fn new(schema: &Value) -> Result<Self, String> {
+        let validator = jsonschema::options().offline().build(schema);
+        validator.map(|validator| Self(Arc::new(validator))).map_err(|error| error.to_string())
+    }
+
+    pub fn check(&self, result: &Value) -> Result<(), String> {
+        self.0.validate(&json::plain(result)).map_err(|error| {
+            match error.instance_path().as_str() {
+                "" => error.to_string(),
+                place => format!("at {place}: {error}"),
+            }
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Then {
+    pub task: String,
+    pub when: Option<Sql>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Match {
+    pub name: String,
+    pub sides: [String; 2],
+    pub start: String,
+    pub requeue: Vec<String>,
+}

@@ -1,0 +1,136 @@
+//! Checks that every name in a task's templates and SQL will have a value.
+
+use super::{Body, Column, Config, Kind, Problem, Task, Work, suggest};
+use crate::{sql::Sql, template::JsonTemplate};
+
+const EVERYWHERE: [&str; 4] = ["params", "run_id", "started_at", "idempotency_key"];
+const IN_SQL: [&str; 4] = ["status", "result", "usage", "error"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Request,
+    Column,
+    /// SQL that runs for each page of each part.
+    PageSql,
+    /// SQL that runs once for the whole run.
+    RunSql,
+    Lock,
+}
+
+impl Task {
+    /// Each SQL statement, with its setting.
+    pub fn statements(&self) -> Vec<(String, &Sql)> {
+        let lists = [
+            ("sql", &self.sql),
+            ("on_success", &self.on_success),
+            ("on_failure", &self.on_failure),
+        ];
+        let mut all = Vec::from_iter(self.each.iter().map(|sql| ("each".to_owned(), sql)));
+        for (key, list) in lists {
+            all.extend(list.iter().enumerate().map(|(index, sql)| (format!("{key}.{index}"), sql)));
+        }
+        for (index, then) in self.then.iter().enumerate() {
+            all.extend(then.when.iter().map(|sql| (format!("then.{index}.when"), sql)));
+        }
+        all
+    }
+
+    fn uses(&self) -> Vec<(String, Place, &str)> {
+        let mut templates = Vec::new();
+        let mut values: Vec<(String, Place, &JsonTemplate)> = Vec::new();
+        templates.extend(self.lock.iter().map(|lock| ("lock".to_owned(), Place::Lock, lock)));
+        if let Some(request) = self.request() {
+            let place = Place::Request;
+            templates.push(("path".into(), place, &request.path));
+            templates
+                .extend(request.headers.iter().map(|(k, v)| (format!("headers.{k}"), place, v)));
+            values.extend(request.query.iter().map(|(k, v)| (format!("query.{k}"), place, v)));
+            values.extend(request.body.iter().map(|body| match body {
+                Body::Json(body) => ("json".into(), place, body),
+                Body::Form(body) => ("form".into(), place, body),
+            }));
+        }
+        for (name, column) in self.upsert.iter().flat_map(|upsert| &upsert.columns) {
+            if let Column::Template(value) = column {
+                values.push((format!("upsert.columns.{name}"), Place::Column, value));
+            }
+        }
+        for (key, place, value) in values {
+            templates
+                .extend(value.templates().into_iter().map(|found| (key.clone(), place, found)));
+        }
+        let mut uses = Vec::new();
+        for (key, place, template) in templates {
+            uses.extend(template.names().map(|name| (key.clone(), place, name)));
+        }
+        for (key, sql) in self.statements() {
+            let place = if key.starts_with("sql.") { Place::PageSql } else { Place::RunSql };
+            uses.extend(sql.names().iter().map(|name| (key.clone(), place, name.as_str())));
+        }
+        uses
+    }
+
+    /// Why a built-in name can have no value in this task.
+    fn lacks(&self, name: &str, place: Place) -> Option<&'static str> {
+        let in_sql = matches!(place, Place::PageSql | Place::RunSql);
+        match name {
+            "page" | "cursor" if self.paging.is_none() => Some("needs `paging`"),
+            "watermark" if self.watermark.is_none() => Some("needs `watermark`"),
+            "previous" if self.kind == Kind::Sync => Some("only actions have"),
+            "rows" if in_sql && self.rows.is_none() && !matches!(self.work, Work::Handler) => {
+                Some("needs `rows`")
+            }
+            _ => None,
+        }
+    }
+
+    fn known_names(&self, place: Place) -> Vec<&str> {
+        let mut known = Vec::from_iter(self.params.iter().map(String::as_str).chain(EVERYWHERE));
+        let optional = ["page", "cursor", "watermark", "previous"];
+        known.extend(optional.into_iter().filter(|name| self.lacks(name, place).is_none()));
+        match place {
+            Place::Column => known.push("row"),
+            Place::PageSql | Place::RunSql => known.extend(IN_SQL.into_iter().chain(["rows"])),
+            Place::Request | Place::Lock => {}
+        }
+        known
+    }
+}
+
+impl Config {
+    /// The names that a task uses but cannot have. `each_columns` come from the database; without
+    /// them, any name that the text of `each` could produce passes.
+    pub fn unknown_names(&self, task: &Task, each_columns: Option<&[String]>) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (key, place, name) in task.uses() {
+            let mut known = task.known_names(place);
+            let each = task.each.as_ref().filter(|_| !matches!(place, Place::RunSql | Place::Lock));
+            known.extend(each.and(each_columns).into_iter().flatten().map(String::as_str));
+            let message = if let Some(reason) = task.lacks(name, place) {
+                format!(
+                    "`{name}` is a built-in name that {reason}; a param of that name is in `params`"
+                )
+            } else if task.kind == Kind::Action
+                || known.contains(&name)
+                || each_columns.is_none() && each.is_some_and(|each| may_produce(each, name))
+            {
+                continue;
+            } else if self.params.contains_key(name) {
+                format!("`{name}` has a default, but this sync must still list it in its `params`")
+            } else {
+                let sources = if each.is_some() { "param or column of `each`" } else { "param" };
+                format!("this sync has no {sources} named `{name}`{}", suggest(name, known))
+            };
+            problems.push(self.problem(&task.setting(&key), message));
+        }
+        problems
+    }
+}
+
+/// Whether a query could have a column of this name, going by its text alone.
+pub(super) fn may_produce(query: &Sql, name: &str) -> bool {
+    let text = query.source().to_lowercase();
+    let mut words = text.split(|c: char| !c.is_alphanumeric() && c != '_');
+    text.contains('*')
+        || words.any(|word| word.eq_ignore_ascii_case(name) || ["table", "values"].contains(&word))
+}

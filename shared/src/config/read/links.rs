@@ -1,0 +1,104 @@
+//! The last pass: what one part of the config expects of another.
+
+use std::collections::BTreeSet;
+
+use crate::config::{
+    Config, Kind, Match, Problem, Schedule, Task, Then, names::may_produce, params::check_given,
+};
+
+pub fn problems(config: &Config) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for task in config.tasks.values() {
+        problems.extend(config.unknown_names(task, None));
+        let mut report = |key: String, checked: Result<(), String>| {
+            problems.extend(checked.err().map(|fault| config.problem(&task.setting(&key), fault)));
+        };
+        for (index, then) in task.then.iter().enumerate() {
+            report(format!("then.{index}"), check_then(config, task, then));
+        }
+        for schedule in &task.schedules {
+            report(schedule.key.clone(), check_schedule(config, task, schedule));
+        }
+    }
+    for rule in config.matches.values() {
+        let setting = format!("match.{}.start", rule.name);
+        problems
+            .extend(check_match(config, rule).err().map(|fault| config.problem(&setting, fault)));
+    }
+    problems
+}
+
+/// A param of `task` that has no default and is not `supplied`.
+fn unsupplied<'t>(
+    config: &Config,
+    task: &'t Task,
+    supplied: impl Fn(&String) -> bool,
+) -> Option<&'t String> {
+    task.params.iter().find(|name| !config.params.contains_key(*name) && !supplied(name))
+}
+
+fn check_then(config: &Config, task: &Task, then: &Then) -> Result<(), String> {
+    let next = config.task(&then.task).map_err(|unknown| unknown.to_string())?;
+    // An action may be given params that it does not declare.
+    let supplied = |name: &String| task.kind == Kind::Action || task.params.contains(name);
+    if let Some(name) = unsupplied(config, next, supplied) {
+        return Err(format!(
+            "`{}` needs the param `{name}`; add it to the `params` of `{}`, or give it a default in [params]",
+            next.name, task.name,
+        ));
+    }
+    if then.when.is_none() && always_leads(config, next, &task.name) {
+        return Err(format!(
+            "`{}` would start itself for ever; give one `then` of the cycle a `when`",
+            task.name
+        ));
+    }
+    Ok(())
+}
+
+fn always_leads(config: &Config, from: &Task, to: &str) -> bool {
+    let (mut seen, mut pending) = (BTreeSet::new(), vec![from]);
+    while let Some(task) = pending.pop() {
+        if seen.insert(task.name.as_str()) {
+            let certain = task.then.iter().filter(|then| then.when.is_none());
+            pending.extend(
+                certain.filter_map(|then| config.tasks.get(&then.task).map(|next| &**next)),
+            );
+        }
+    }
+    seen.contains(to)
+}
+
+fn check_schedule(config: &Config, task: &Task, schedule: &Schedule) -> Result<(), String> {
+    check_given(task, &schedule.params).map_err(|error| error.to_string())?;
+    let from_when = |name: &str| schedule.when.as_ref().is_some_and(|when| may_produce(when, name));
+    let supplied = |name: &String| schedule.params.contains_key(name) || from_when(name);
+    if let Some(name) = unsupplied(config, task, supplied) {
+        return Err(format!(
+            "nothing supplies the param `{name}`; give it in this schedule's `params`, as a column of `when`, or in [params]",
+        ));
+    }
+    let known = config.schedule_params(task, schedule);
+    let mut binds = schedule.when.iter().flat_map(|when| when.names());
+    match binds.find(|name| *name != "params" && !known.contains_key(*name)) {
+        Some(name) => Err(format!(
+            "`when` runs before there is a run, so it sees only the schedule's params and their defaults, not :{name}",
+        )),
+        None => Ok(()),
+    }
+}
+
+fn check_match(config: &Config, rule: &Match) -> Result<(), String> {
+    let action = config.task(&rule.start).map_err(|unknown| unknown.to_string())?;
+    if action.kind != Kind::Action {
+        return Err(format!("`{}` is a sync, and a match starts an action", action.name));
+    }
+    match unsupplied(config, action, |name| name == "group" || rule.sides.contains(name)) {
+        Some(name) => Err(format!(
+            "`{}` needs the param `{name}`, but a match gives only group, {}",
+            action.name,
+            rule.sides.join(" and "),
+        )),
+        None => Ok(()),
+    }
+}

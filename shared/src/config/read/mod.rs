@@ -1,0 +1,137 @@
+//! From text to [`Config`], in passes: syntax, keys, values, then what refers to what.
+
+mod fleet;
+mod links;
+mod node;
+mod provider;
+mod reply;
+mod shape;
+mod task;
+
+use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
+
+use node::Node;
+pub use provider::check_secrets;
+use toml::de::{DeTable, DeValue};
+
+use super::{Config, ConfigError, DEFAULT_QUEUE, Kind, Match, keys, source::Source, suggest};
+use crate::scope::short_hash;
+
+type Result<T, E = ConfigError> = std::result::Result<T, E>;
+
+const MAX_NAME_BYTES: usize = 100;
+
+pub fn config(source: &Arc<Source>) -> Result<Config> {
+    let table = DeTable::parse(&source.text).map_err(|error| syntax_error(source, &error))?;
+    let (value, notes) = (DeValue::Table(table.into_inner()), RefCell::default());
+    let (setting, key, key_span, span) = (String::new(), "", 0..0, 0..0);
+    let root = Node { source, notes: &notes, value: &value, setting, key, key_span, span };
+    shape::check(&root, &keys::ROOT)?;
+    check_names(&root)?;
+
+    let empty = DeValue::Table(DeTable::new());
+    let fleet = fleet::read(&root.get("fleet").unwrap_or(Node { value: &empty, ..root.clone() }))?;
+    let params = root.named("params", Node::json)?;
+    let providers = root.named("provider", |node| provider::read(node).map(Arc::new))?;
+    let reader = task::Reader { root: &root, fleet: &fleet, providers: &providers };
+    let tasks: Vec<Vec<_>> = ConfigError::gather(
+        [Kind::Sync, Kind::Action]
+            .map(|kind| root.named(kind.as_str(), |node| reader.read(node, kind).map(Arc::new))),
+    )?;
+    let matches = root.named("match", read_match)?;
+
+    let notes = notes.take();
+    let config = Config {
+        hash: short_hash(&format!("{}{:?}", source.text, notes.supplied), 6),
+        fleet,
+        params,
+        providers,
+        tasks: tasks.into_iter().flatten().collect(),
+        matches,
+        variables: notes.variables,
+        warnings: notes.warnings,
+        secrets: notes.secrets,
+        source: source.clone(),
+    };
+    match links::problems(&config) {
+        problems if problems.is_empty() => Ok(config),
+        problems => Err(ConfigError { problems }),
+    }
+}
+
+fn syntax_error(source: &Source, error: &toml::de::Error) -> ConfigError {
+    let span = error.span().unwrap_or_default();
+    let before = source.text.get(..span.start).unwrap_or_default();
+    let line = source.text.lines().nth(before.matches('\n').count()).unwrap_or_default();
+    let hint = if line.contains(['“', '”', '‘', '’']) {
+        "; use straight quotes"
+    } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
+        "; the line has a no-break or invisible space"
+    } else if error.message().contains("escape") {
+        "; a backslash is plain inside 'single quotes'"
+    } else {
+        ""
+    };
+    source.error(span, format!("invalid TOML: {}{hint}", error.message()))
+}
+
+/// Tasks and providers share one namespace.
+fn check_names(root: &Node) -> Result<()> {
+    let mut taken =
+        BTreeMap::from([(DEFAULT_QUEUE, "the queue of tasks without a provider".into())]);
+    let sections = ["provider", "sync", "action"].into_iter().filter_map(|key| root.get(key));
+    ConfigError::gather(sections.flat_map(|section| section.fields()).map(|node| {
+        name(node.key).map_err(|message| node.key_error(message))?;
+        match taken.insert(node.key, format!("[{}]", node.setting)) {
+            Some(owner) => {
+                Err(node.key_error(format!("the name `{}` is taken by {owner}", node.key)))
+            }
+            None => Ok(()),
+        }
+    }))
+}
+
+/// Names go into Redis keys, URLs and metrics as they are.
+fn name(text: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    if (1..=MAX_NAME_BYTES).contains(&text.len()) && text.chars().all(allowed) {
+        return Ok(text.into());
+    }
+    Err(format!(
+        "`{text}` cannot be a name: use up to {MAX_NAME_BYTES} ASCII letters, digits, _ and -"
+    ))
+}
+
+/// A list of texts in which none is repeated.
+fn distinct(
+    node: &Node,
+    key: &str,
+    read: impl Fn(&str) -> Result<String, String>,
+) -> Result<Vec<String>> {
+    let mut seen = Vec::new();
+    node.list(key, |item| match item.parse(&read)? {
+        text if seen.contains(&text) => Err(item.error(format!("`{text}` is listed twice"))),
+        text => {
+            seen.push(text);
+            Ok(())
+        }
+    })?;
+    Ok(seen)
+}
+
+fn read_match(node: &Node) -> Result<Match> {
+    let list = node.need("sides")?;
+    let sides: [String; 2] = distinct(node, "sides", name)?
+        .try_into()
+        .map_err(|_| list.error("a match has exactly two sides"))?;
+    if sides.iter().any(|side| side == "group") {
+        return Err(list.error("a side cannot be named `group`: the action gets that param too"));
+    }
+    let requeue =
+        distinct(node, "requeue", |side| match sides.iter().any(|known| known == side) {
+            true => Ok(side.into()),
+            false => Err(format!("there is no side `{side}`{}", suggest(side, &sides))),
+        })?;
+    let name = name(node.key).map_err(|message| node.key_error(message))?;
+    Ok(Match { name, sides, start: node.need("start")?.text()?, requeue })
+}

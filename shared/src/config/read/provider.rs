@@ -1,0 +1,217 @@
+//! `[provider.NAME]`, with the retry policies and rules that tasks can override.
+
+use std::time::Duration;
+
+use axum::http::{HeaderName, HeaderValue};
+use url::Url;
+
+use super::{Node, Result};
+use crate::{
+    config::{
+        OAuth, Provider, Rule, Secret, keys, parse_duration, suggest,
+        units::{parse_quota, parse_rate},
+    },
+    failure::Category,
+    limits::{Breaker, Limits, Quota, Rate},
+    retry::{FastRetry, SlowRetry},
+    template::{Condition, Context},
+};
+
+const RULE_NAMES: [&str; 4] = ["status", "headers", "body", "now"];
+
+pub fn read(node: &Node) -> Result<Provider> {
+    let usage: Vec<_> = node.named("usage", |unit| match super::name(unit.key) {
+        Ok(name) if name == Quota::CALLS => Err(unit.key_error("calls are always counted")),
+        Ok(_) => unit.path(),
+        Err(message) => Err(unit.key_error(message)),
+    })?;
+    let units = Vec::from_iter(usage.iter().map(|(unit, _)| unit.as_str()).chain([Quota::CALLS]));
+    // Tasks read this again, over the defaults of their kind.
+    slow_retry(node, SlowRetry::SYNC)?;
+    let provider = Provider {
+        name: node.key.into(),
+        url: url(&node.need("url")?)?,
+        headers: headers(node, |header| credential(header).and_then(checked(check_header)))?,
+        query: node.named("query", credential)?,
+        oauth: node.optional("oauth", oauth)?,
+        sign: node.optional("sign", Node::secret)?,
+        limits: limits(node, &units)?,
+        timeout: node.or("timeout", Duration::from_secs(15), Node::period)?,
+        connect_timeout: node.or("connect_timeout", Duration::from_secs(3), Node::period)?,
+        usage,
+        fast_retry: fast_retry(node, FastRetry::default())?,
+        rules: node.list("rules", rule)?,
+    };
+    if provider.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization")) {
+        node.forbid(&["oauth"], "sets the authorization header, so `headers` must not")?;
+    }
+    Ok(provider)
+}
+
+/// What can be checked only once a provider's variables are at hand.
+pub fn check_secrets(provider: &Provider) -> Result<()> {
+    check_url(&provider.url)?;
+    provider.oauth.iter().try_for_each(|oauth| check_url(&oauth.token_url))?;
+    provider.headers.iter().try_for_each(|(_, value)| check_header(value))
+}
+
+/// Applies a check at once if no variable is needed for it.
+fn checked(check: fn(&Secret) -> Result<()>) -> impl Fn(Secret) -> Result<Secret> {
+    move |secret| if secret.is_literal() { check(&secret).map(|()| secret) } else { Ok(secret) }
+}
+
+fn url(node: &Node) -> Result<Secret> {
+    node.secret().and_then(checked(check_url))
+}
+
+fn check_url(url: &Secret) -> Result<()> {
+    match Url::parse(&url.reveal()?) {
+        Ok(parsed) if matches!(parsed.scheme(), "http" | "https") => Ok(()),
+        Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
+            Err(url.error("the URL must start with https:// or http://"))
+        }
+        Err(error) => Err(url.error(format!("invalid URL: {error}"))),
+    }
+}
+
+fn check_header(value: &Secret) -> Result<()> {
+    let header = HeaderValue::try_from(value.reveal()?.trim());
+    header
+        .map(drop)
+        .map_err(|_| value.error("a header cannot hold a line break or control character"))
+}
+
+fn credential(node: &Node) -> Result<Secret> {
+    if node.value.as_str().is_some_and(|text| text.contains("{{")) {
+        return Err(node.error("a provider's values are not templates; move this one to the task"));
+    }
+    node.secret()
+}
+
+pub fn headers<T>(node: &Node, read: impl Fn(&Node) -> Result<T>) -> Result<Vec<(String, T)>> {
+    let mut seen = Vec::new();
+    node.named("headers", |header| match HeaderName::try_from(header.key) {
+        Ok(name) if seen.contains(&name) => Err(header.key_error(format!("`{name}` is set twice"))),
+        Ok(name) => {
+            seen.push(name);
+            read(header)
+        }
+        Err(_) => Err(header.key_error("a header's name has no spaces, colons or accents")),
+    })
+}
+
+fn oauth(node: &Node) -> Result<OAuth> {
+    Ok(OAuth {
+        token_url: url(&node.need("token_url")?)?,
+        client_id: node.need("client_id")?.secret()?,
+        client_secret: node.need("client_secret")?.secret()?,
+        scope: node.optional("scope", Node::text)?,
+        audience: node.optional("audience", Node::text)?,
+        credentials_in_body: node.or("credentials_in_body", false, Node::boolean)?,
+    })
+}
+
+fn limits(node: &Node, units: &[&str]) -> Result<Limits> {
+    let default = Limits::default();
+    if node.value.get("rate").is_none() {
+        node.forbid(&["burst"], "needs a `rate`")?;
+    }
+    let burst = node.or("burst", 1, Node::count)?;
+    let rate = node.optional("rate", |rate| rate.parse(parse_rate))?;
+    let mut counters = Vec::new();
+    let quotas = node.list("quota", |item| {
+        let quota = item.parse(parse_quota)?;
+        if !units.contains(&quota.unit.as_str()) {
+            let (unit, hint) = (&quota.unit, suggest(&quota.unit, units));
+            return Err(item.error(format!("`usage` does not say how to meter `{unit}`{hint}")));
+        }
+        if counters.contains(&quota.id()) {
+            return Err(item.error(format!("there is already a quota of {}", quota.id())));
+        }
+        counters.push(quota.id());
+        Ok(quota)
+    })?;
+    let zone = node.optional("quota_timezone", Node::timezone)?;
+    Ok(Limits {
+        rate: rate.map(|(calls, per)| Rate { calls, per, burst }),
+        quotas,
+        quota_timezone: zone.as_ref().and_then(|zone| zone.iana_name()).unwrap_or("UTC").into(),
+        concurrency: node.optional("concurrency", Node::count)?,
+        breaker: node.or("breaker", default.breaker, |node| {
+            Ok(Breaker {
+                failures: node.or("failures", default.breaker.failures, Node::count)?,
+                cooldown: node.or("cooldown", default.breaker.cooldown, Node::period)?,
+            })
+        })?,
+    })
+}
+
+pub fn fast_retry(owner: &Node, base: FastRetry) -> Result<FastRetry> {
+    owner.or("fast_retry", base, |node| {
+        let (initial, multiplier, max) = backoff(node, base.initial, base.multiplier, base.max)?;
+        Ok(FastRetry {
+            calls: node.or("calls", base.calls, Node::count)?,
+            initial,
+            multiplier,
+            max,
+            rate_limited: node.or("rate_limited", base.rate_limited, Node::duration)?,
+            max_wait: node.or("max_wait", base.max_wait, Node::duration)?,
+        })
+    })
+}
+
+pub fn slow_retry(owner: &Node, base: SlowRetry) -> Result<SlowRetry> {
+    owner.or("slow_retry", base, |node| {
+        let (initial, multiplier, max) = backoff(node, base.initial, base.multiplier, base.max)?;
+        let attempts = node.or("attempts", base.attempts, Node::count)?;
+        Ok(SlowRetry { attempts, initial, multiplier, max })
+    })
+}
+
+fn backoff(
+    node: &Node,
+    initial: Duration,
+    multiplier: f64,
+    max: Duration,
+) -> Result<(Duration, f64, Duration)> {
+    let initial = node.or("initial", initial, Node::duration)?;
+    let max = node.or("max", max, Node::duration)?;
+    if let Some(given) = node.get("initial").filter(|_| initial > max) {
+        given.warn(format!("`max` cuts this delay to {max:?}; raise `max` too"));
+    }
+    Ok((initial, node.or("multiplier", multiplier, |node| node.number(1.0..=1e6))?, max))
+}
+
+pub fn rule(node: &Node) -> Result<Rule> {
+    let condition = node.need("when")?;
+    let when = Condition::compile(condition.secret()?.pieces()).map_err(|e| condition.error(e))?;
+    check_rule_names(&condition, when.names())?;
+    let verdicts =
+        keys::VERDICTS.iter().map(|&name| (name, serde_json::from_value(name.into()).ok()));
+    let is: Option<Category> = node.need("is")?.choice(&Vec::from_iter(verdicts))?;
+    if is.is_none() {
+        node.forbid(&["wait"], "has no effect on a reply that is \"ok\"")?;
+    }
+    let wait = node.optional("wait", |node| {
+        let wait = node.template_that(true)?;
+        check_rule_names(node, wait.names())?;
+        let constant =
+            wait.text(&Context::default()).ok().filter(|_| wait.names().next().is_none());
+        if let Some(text) = constant.filter(|text| !text.is_empty() && text.parse::<f64>().is_err())
+        {
+            parse_duration(&text).map_err(|message| node.error(message))?;
+        }
+        Ok(wait)
+    })?;
+    Ok(Rule { when, is, wait })
+}
+
+fn check_rule_names<'n>(node: &Node, mut names: impl Iterator<Item = &'n str>) -> Result<()> {
+    match names.find(|name| !RULE_NAMES.contains(name)) {
+        Some("null") => Err(node.error("null is written `none` in an expression")),
+        Some(name) => {
+            Err(node.error(format!("a rule cannot see `{name}`{}", suggest(name, RULE_NAMES))))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,106 @@
+//! What a task does with a reply: `paging`, `upsert`, `watermark` and `result`.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Node, Result};
+use crate::{
+    config::{
+        Column, Paging, PagingStyle, ResultSchema, ResultSpec, Upsert, Watermark, Work,
+        parse_duration, suggest, typed,
+    },
+    json,
+};
+
+pub fn paging(node: &Node, task: &Node, work: &Work) -> Result<Paging> {
+    let name = node.need("style")?.choice(&["page", "offset", "cursor", "link"].map(|s| (s, s)))?;
+    let total = node.optional("total", Node::path)?;
+    let (style, foreign): (_, &[&str]) = match name {
+        "page" => {
+            let start = node.or("start", 1, |node| node.number(0..=u64::from(u32::MAX)))?;
+            (PagingStyle::Page { start, total }, &["next", "more"])
+        }
+        "offset" => (PagingStyle::Offset { total }, &["start", "next", "more"]),
+        "cursor" => {
+            let (next, more) = (node.need("next")?.path()?, node.optional("more", Node::path)?);
+            (PagingStyle::Cursor { next, more }, &["start", "total"])
+        }
+        _ => (PagingStyle::Link, &["param", "start", "total", "next", "more"]),
+    };
+    node.forbid(foreign, &format!("has no meaning in `{name}` paging"))?;
+    if matches!(name, "page" | "offset") && task.get("rows").is_none() {
+        return Err(node.key_error(format!("`{name}` paging needs `rows`, to see an empty page")));
+    }
+    let param = node.optional("param", Node::text)?;
+    let templates = if let Work::Call(request) = work { request.templates() } else { Vec::new() };
+    let in_template = templates.iter().any(|found| found.uses("page") || found.uses("cursor"));
+    if name != "link" && param.is_none() && !in_template {
+        return Err(node.key_error(
+            "every page would be the same call: set `param`, or use `page` or `cursor` in a template",
+        ));
+    }
+    Ok(Paging { param, style })
+}
+
+pub fn upsert(node: &Node) -> Result<Upsert> {
+    node.need("columns")?;
+    let columns: Vec<_> = node.named("columns", |column| match column.value.as_str() {
+        Some(text) if text.starts_with('$') && !text.starts_with("${") => {
+            column.path().map(Column::Path)
+        }
+        _ => column.json_template().map(Column::Template),
+    })?;
+    let names = Vec::from_iter(columns.iter().map(|(name, _)| name.as_str()));
+    let key = super::distinct(node, "key", |name| match names.contains(&name) {
+        true => Ok(name.into()),
+        false => Err(format!("the key `{name}` is not among `columns`{}", suggest(name, &names))),
+    })?;
+    if key.is_empty() {
+        return Err(node.need("key")?.error("`key` needs at least one column"));
+    }
+    for column in node.need("columns")?.fields() {
+        // `id = "id"` would give every row the same key.
+        if column.value.as_str().is_some_and(|text| {
+            text.rsplit('.').next() == Some(column.key) && !text.contains(['$', '{'])
+        }) {
+            column.warn("this is constant text; a JSONPath into the row starts with `$.`");
+        }
+    }
+    Ok(Upsert { table: node.need("table")?.text()?, key, columns })
+}
+
+pub fn watermark(node: &Node) -> Result<Watermark> {
+    let start = node.or("start", Value::Null, |node| {
+        node.parse(|text| match typed(text.into()) {
+            number @ Value::Number(_) => Ok(number),
+            time if text.parse::<Timestamp>().is_ok() => Ok(time),
+            _ => Err("`start` must be a number or a time such as \"2024-01-01T00:00:00Z\"".into()),
+        })
+    })?;
+    let overlap = node.optional("overlap", |node| {
+        node.parse(|text| match text.parse() {
+            Ok(units @ 0.0..1e18) => Ok(units),
+            _ => parse_duration(text).map(|overlap| overlap.as_secs_f64()),
+        })
+    })?;
+    Ok(Watermark { path: node.need("path")?.path()?, start, overlap })
+}
+
+pub fn result(node: &Node) -> Result<ResultSpec> {
+    let whole = json::Path::parse("$").map_err(|message| node.error(message))?;
+    Ok(ResultSpec {
+        path: if node.value.is_str() { node.path()? } else { node.or("path", whole, Node::path)? },
+        parse_json: node.or("parse", false, |node| node.choice(&[("json", true)]))?,
+        schema: node.optional("schema", schema)?,
+    })
+}
+
+fn schema(node: &Node) -> Result<ResultSchema> {
+    let path = node.source.resolve(&node.text()?);
+    let fault =
+        |cause: String| node.error(format!("cannot use the schema {}: {cause}", path.display()));
+    let bytes = std::fs::read(&path).map_err(|error| fault(error.to_string()))?;
+    let schema = json::parse_reply(&bytes, json::MAX_DEPTH).map_err(|e| fault(e.to_string()))?;
+    node.notes.borrow_mut().supplied.insert(node.setting.clone(), json::to_json(&schema));
+    ResultSchema::new(&json::plain(&schema)).map_err(fault)
+}

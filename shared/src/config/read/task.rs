@@ -1,0 +1,180 @@
+//! `[sync.NAME]` and `[action.NAME]`: the task, its request and its schedules.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use super::{Node, Result, provider, reply};
+use crate::{
+    config::{
+        Body, Fleet, Kind, Missed, Priority, Provider, RequestSpec, Schedule, Task, Then, Trigger,
+        UnknownName, Work,
+    },
+    retry::{FastRetry, SlowRetry},
+};
+
+/// Keys that describe a call or its reply.
+const CALL_KEYS: [&str; 11] = [
+    "method",
+    "query",
+    "headers",
+    "json",
+    "form",
+    "sign",
+    "paging",
+    "rows",
+    "upsert",
+    "watermark",
+    "result",
+];
+
+pub struct Reader<'a> {
+    pub root: &'a Node<'a>,
+    pub fleet: &'a Fleet,
+    pub providers: &'a BTreeMap<String, Arc<Provider>>,
+}
+
+impl Reader<'_> {
+    pub fn read(&self, node: &Node, kind: Kind) -> Result<Task> {
+        let provider = node.optional("provider", |node| node.parse(|name| self.provider(name)))?;
+        let provider_node = provider.as_ref().and_then(|p| self.root.get("provider")?.get(&p.name));
+        let work = work(node, provider.as_deref())?;
+        if node.get("each").is_none() {
+            node.forbid(&["chunk"], "needs `each`, whose rows it groups")?;
+        }
+        if node.get("rows").is_none() {
+            let reason = "needs `rows`, such as \"$.data[*]\", or \"$\" for the whole reply";
+            node.forbid(&["upsert", "watermark"], reason)?;
+        }
+
+        let mut rules = node.list("rules", provider::rule)?;
+        rules.extend(provider.iter().flat_map(|provider| provider.rules.clone()));
+        let fast_retry = provider.as_ref().map_or_else(FastRetry::default, |p| p.fast_retry);
+        let mut slow_retry = if kind == Kind::Sync { SlowRetry::SYNC } else { SlowRetry::ACTION };
+        for owner in provider_node.iter().map(|owner| owner as &Node).chain([node]) {
+            slow_retry = provider::slow_retry(owner, slow_retry)?;
+        }
+        let priorities =
+            [("high", Priority::High), ("normal", Priority::Normal), ("low", Priority::Low)];
+
+        let task = Task {
+            name: node.key.into(),
+            kind,
+            priority: node.or("priority", Priority::Normal, |node| node.choice(&priorities))?,
+            params: super::distinct(node, "params", super::name)?,
+            lock: node.optional("lock", Node::template)?,
+            each: node.optional("each", Node::sql)?,
+            chunk: node.optional("chunk", |node| Ok(node.count()? as usize))?,
+            rows: node.optional("rows", Node::path)?,
+            upsert: node.optional("upsert", reply::upsert)?,
+            paging: node.optional("paging", |paging| reply::paging(paging, node, &work))?,
+            watermark: node.optional("watermark", reply::watermark)?,
+            result: node.optional("result", reply::result)?,
+            sql: node.list("sql", Node::sql)?,
+            on_success: node.list("on_success", Node::sql)?,
+            on_failure: node.list("on_failure", Node::sql)?,
+            then: node.list("then", then)?,
+            schedules: node
+                .list("schedule", |node| self.schedule(node, kind))?
+                .into_iter()
+                .flatten()
+                .collect(),
+            rules,
+            fast_retry: provider::fast_retry(node, fast_retry)?,
+            slow_retry,
+            attempt_timeout: node.or("attempt_timeout", Duration::from_secs(600), Node::period)?,
+            stale_after: node.or("stale_after", Duration::from_secs(86_400), Node::period)?,
+            provider,
+            work,
+        };
+        if let Some(provider) = task.provider.as_ref().filter(|p| p.timeout > task.attempt_timeout)
+        {
+            node.get("attempt_timeout").as_ref().unwrap_or(node).warn(format!(
+                "an attempt ends after {:?}, before a call's `timeout` of {:?}; raise `attempt_timeout`",
+                task.attempt_timeout, provider.timeout,
+            ));
+        }
+        Ok(task)
+    }
+
+    fn provider(&self, name: &str) -> Result<Arc<Provider>, String> {
+        let unknown = || UnknownName::new("provider", name, self.providers.keys()).to_string();
+        self.providers.get(name).cloned().ok_or_else(unknown)
+    }
+
+    /// `None` for `on_start = false`.
+    fn schedule(&self, node: &Node, kind: Kind) -> Result<Option<Schedule>> {
+        let given =
+            Vec::from_iter(["cron", "every", "on_start"].iter().filter_map(|key| node.get(key)));
+        let [trigger] = &given[..] else {
+            return Err(node.error("a schedule has exactly one of `cron`, `every` and `on_start`"));
+        };
+        if trigger.key != "cron" {
+            node.forbid(&["timezone"], "applies only to `cron`")?;
+        }
+        let trigger = match trigger.key {
+            "cron" => {
+                let zone = node.or("timezone", self.fleet.timezone.clone(), Node::timezone)?;
+                trigger.parse(|pattern| Trigger::cron(pattern, zone))?
+            }
+            "every" => Trigger::Every(trigger.period()?),
+            _ if trigger.boolean()? => {
+                node.forbid(&["missed"], "applies only to `cron` and `every`")?;
+                Trigger::OnStart
+            }
+            _ => return Ok(None),
+        };
+        let choices = [("latest", Missed::Latest), ("skip", Missed::Skip), ("all", Missed::All)];
+        let missed = node.or("missed", Missed::Latest, |node| match node.choice(&choices)? {
+            Missed::All if kind == Kind::Sync => {
+                Err(node.error("only actions take \"all\": one run brings a sync up to date"))
+            }
+            missed => Ok(missed),
+        })?;
+        let (params, when) = (node.named("params", Node::json)?, node.optional("when", Node::sql)?);
+        let key = node.setting.splitn(3, '.').last().unwrap_or_default().into();
+        Ok(Some(Schedule { key, trigger, params, missed, when }))
+    }
+}
+
+fn work(node: &Node, provider: Option<&Provider>) -> Result<Work> {
+    if node.or("handler", false, Node::boolean)? {
+        let reason = "cannot be used with `handler = true`: the handler makes the calls";
+        node.forbid(&["path"], reason)?;
+        node.forbid(&CALL_KEYS, reason)?;
+        return Ok(Work::Handler);
+    }
+    let Some(path) = node.get("path") else {
+        node.forbid(&CALL_KEYS, "needs `path`; use \"\" to call the provider's url itself")?;
+        return Ok(Work::None);
+    };
+    let provider = provider.ok_or_else(|| path.key_error("`path` needs a `provider` to call"))?;
+    if path
+        .value
+        .as_str()
+        .is_some_and(|text| text.starts_with("http://") || text.starts_with("https://"))
+    {
+        return Err(
+            path.error("`path` is only what follows the provider's `url`, such as \"/teams\"")
+        );
+    }
+    let mut body = node.optional("form", Node::json_template)?.map(Body::Form);
+    if let Some(json) = node.get("json") {
+        node.forbid(&["form"], "cannot be used with `json`: a call has one body")?;
+        body = Some(Body::Json(json.json_template()?));
+    }
+    let default_method = if body.is_some() { "POST" } else { "GET" };
+    let methods =
+        ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "QUERY"].map(|m| (m, m));
+    Ok(Work::Call(Box::new(RequestSpec {
+        method: node.or("method", default_method, |node| node.choice(&methods))?.into(),
+        path: path.template()?,
+        query: node.named("query", Node::json_template)?,
+        headers: provider::headers(node, |header| header.template())?,
+        body,
+        sign: node.optional("sign", Node::secret)?.or_else(|| provider.sign.clone()),
+    })))
+}
+
+fn then(node: &Node) -> Result<Then> {
+    let task = if node.value.is_str() { node.text()? } else { node.need("task")?.text()? };
+    Ok(Then { task, when: node.optional("when", Node::sql)? })
+}

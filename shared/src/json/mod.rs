@@ -1,0 +1,155 @@
+//! JSON whose numbers stay exact.
+//!
+//! `serde_json` rounds integers beyond 64 bits and long decimals. Such a number is carried in a
+//! [`Value`] as a string that starts with U+0000, which parsing removes from real strings. So a
+//! value from here must be written with [`to_json`] or [`to_text`], never through serde.
+
+mod parse;
+mod path;
+
+use std::{borrow::Cow, fmt::Write};
+
+pub use parse::{JsonError, MAX_DEPTH, parse_params, parse_reply, parse_stored};
+pub use path::Path;
+use serde_json::Value;
+
+pub type Map = serde_json::Map<String, Value>;
+
+/// The digits of a number that `serde_json` cannot hold.
+pub fn exact_number(value: &Value) -> Option<&str> {
+    value.as_str()?.strip_prefix('\0').filter(|digits| parse::is_number(digits.as_bytes()))
+}
+
+pub(crate) fn from_digits(digits: &str) -> Value {
+    Value::String(format!("\0{digits}"))
+}
+
+pub fn to_json(value: &Value) -> String {
+    let mut out = String::new();
+    write_json(&mut out, value);
+    out
+}
+
+pub fn write_json(out: &mut String, value: &Value) {
+    match value {
+        Value::String(text) => match exact_number(value) {
+            Some(digits) => out.push_str(digits),
+            None => write_string(out, text),
+        },
+        Value::Array(items) => {
+            out.push('[');
+            for (index, item) in items.iter().enumerate() {
+                out.push_str(if index == 0 { "" } else { "," });
+                write_json(out, item);
+            }
+            out.push(']');
+        }
+        Value::Object(fields) => write_object(out, fields),
+        scalar => _ = write!(out, "{scalar}"),
+    }
+}
+
+pub fn write_object(out: &mut String, fields: &Map) {
+    out.push('{');
+    for (index, (name, field)) in fields.iter().enumerate() {
+        out.push_str(if index == 0 { "" } else { "," });
+        write_string(out, name);
+        out.push(':');
+        write_json(out, field);
+    }
+    out.push('}');
+}
+
+fn write_string(out: &mut String, text: &str) {
+    if text.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
+        _ = write!(out, "{}", Value::String(text.replace('\0', "\u{fffd}")));
+    } else {
+        out.extend(["\"", text, "\""]);
+    }
+}
+
+/// A string bare, anything else in JSON's spelling.
+pub fn to_text(value: &Value) -> String {
+    match value {
+        Value::String(text) if exact_number(value).is_none() => text.replace('\0', "\u{fffd}"),
+        other => to_json(other),
+    }
+}
+
+/// The value with its exact numbers rounded to ordinary ones, for schema checks and serde.
+pub fn plain(value: &Value) -> Cow<'_, Value> {
+    fn has_exact(value: &Value) -> bool {
+        match value {
+            Value::Array(items) => items.iter().any(has_exact),
+            Value::Object(fields) => fields.values().any(has_exact),
+            scalar => exact_number(scalar).is_some(),
+        }
+    }
+    fn round(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(round),
+            Value::Object(fields) => fields.values_mut().for_each(round),
+            scalar => {
+                if let Some(Ok(number)) = exact_number(scalar).map(str::parse::<f64>) {
+                    *scalar = number.clamp(f64::MIN, f64::MAX).into();
+                }
+            }
+        }
+    }
+    let mut value = Cow::Borrowed(value);
+    if has_exact(&value) {
+        round(value.to_mut());
+    }
+    value
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn numbers_and_empty_containers_come_out_as_they_went_in() {
+        let text = r#"{"a":[18446744073709551616,-9223372036854775809,0.1234567890123456789012,1e999,1e-999],"b":[],"c":{},"d":"18446744073709551616 \"é\"\n"}"#;
+        assert_eq!(to_json(&parse_reply(text.as_bytes(), 128).unwrap()), text);
+    }
+
+    #[test]
+    fn numbers_that_fit_stay_numbers() {
+        let value = parse_stored("[18446744073709551615, 0.30000000000000004, 1.50, 2e3]").unwrap();
+        assert_eq!(value, json!([u64::MAX, 0.30000000000000004, 1.5, 2000.0]));
+    }
+
+    #[test]
+    fn plain_rounds_exact_numbers() {
+        let value = parse_stored(r#"{"n":[100000000000000000001]}"#).unwrap();
+        assert_eq!(*plain(&value), json!({"n": [1e20]}));
+    }
+
+    #[test]
+    fn a_string_cannot_pass_for_an_exact_number() {
+        let value = parse_reply(br#""\u00001""#, 1).unwrap();
+        assert_eq!(to_json(&value), "\"\u{fffd}1\"");
+        assert_eq!(to_json(&json!("\u{0}1,\"admin\":true")), "\"\u{fffd}1,\\\"admin\\\":true\"");
+    }
+
+    proptest! {
+        #[test]
+        fn any_integer_survives(digits in "-?[1-9][0-9]{0,60}") {
+            prop_assert_eq!(to_text(&parse_stored(&digits).unwrap()), digits);
+        }
+
+        #[test]
+        fn any_text_survives(text in "[^\\x00]*") {
+            let value = json!({ &text: [&text] });
+            prop_assert_eq!(parse_params(&to_json(&value), 2).unwrap(), value);
+        }
+
+        #[test]
+        fn no_bytes_make_parsing_panic(text in r#"[\[\]{}"\\ud80c:,eE.19-]{0,40}"#) {
+            _ = parse_reply(text.as_bytes(), 8);
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! JSONPath (RFC 9535), and the three ways the config uses it: for a value, a first match and rows.
+
+use serde_json::Value;
+use serde_json_path::JsonPath;
+
+#[derive(Clone, Debug)]
+pub struct Path {
+    source: String,
+    query: JsonPath,
+    singular: bool,
+    /// For a path that can match several values, the part before its first such selector.
+    container: Option<(String, JsonPath)>,
+}
+
+impl Path {
+    pub fn parse(source: &str) -> Result<Self, String> {
+        let query = JsonPath::parse(source).map_err(|error| {
+            let hint = match source.starts_with('$') {
+                true => "a name with punctuation is written $['like-this']",
+                false => "it starts with `$`, as in $.data[*]",
+            };
+            format!("invalid JSONPath at character {}; {hint}", error.position() + 1)
+        })?;
+        let prefix = first_plural(source).map(|at| source[..at].trim_end());
+        let container = prefix.and_then(|text| Some((text.into(), JsonPath::parse(text).ok()?)));
+        Ok(Self { source: source.into(), query, singular: prefix.is_none(), container })
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// Whether it can match one value at most.
+    pub fn is_singular(&self) -> bool {
+        self.singular
+    }
+
+    pub fn all<'v>(&self, root: &'v Value) -> Vec<&'v Value> {
+        self.query.query(root).all()
+    }
+
+    pub fn first<'v>(&self, root: &'v Value) -> Option<&'v Value> {
+        self.query.query(root).first()
+    }
+
+    /// Null if it is missing, and an array if the path can match several.
+    pub fn value(&self, root: &Value) -> Value {
+        match self.singular {
+            true => self.first(root).cloned().unwrap_or_default(),
+            false => self.all(root).into_iter().cloned().collect(),
+        }
+    }
+
+    /// The rows of a reply. A container that is absent, null or a scalar is a fault, not "no rows".
+    pub fn rows<'v>(&self, root: &'v Value) -> Result<Vec<&'v Value>, String> {
+        let (name, query) = match &self.container {
+            Some((name, query)) => (name, query),
+            None => (&self.source, &self.query),
+        };
+        match query.query(root).first() {
+            None => Err(format!("the reply has nothing at {name}")),
+            Some(Value::Null) => Err(format!("the reply has null at {name}")),
+            Some(Value::Array(items)) if self.singular => Ok(items.iter().collect()),
+            Some(Value::Array(_) | Value::Object(_)) => Ok(self.all(root)),
+            Some(_) => Err(format!("the reply has neither an array nor an object at {name}")),
+        }
+    }
+}
+
+/// Where the first segment that can select several values starts, in a valid path.
+fn first_plural(source: &str) -> Option<usize> {
+    let (mut segment, mut quote) = (0, None);
+    let mut chars = source.char_indices();
+    while let Some((at, c)) = chars.next() {
+        match (quote, c) {
+            (Some(_), '\\') => _ = chars.next(),
+            (Some(open), _) => quote = quote.filter(|_| c != open),
+            (None, '\'' | '"') => quote = Some(c),
+            (None, '.') if source[at..].starts_with("..") => return Some(at),
+            (None, '.' | '[') => segment = at,
+            (None, '*' | '?' | ':' | ',') => return Some(segment),
+            (None, _) => {}
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn path(source: &str) -> Path {
+        Path::parse(source).unwrap()
+    }
+
+    #[test]
+    fn a_path_that_can_match_several_gives_an_array() {
+        let row = json!({"a": [{"n": 1}], "*,": 2});
+        assert_eq!(path("$.a[0].n").value(&row), json!(1));
+        assert_eq!(path("$['*,']").value(&row), json!(2));
+        assert_eq!(path("$.missing").value(&row), Value::Null);
+        for plural in ["$.a[*].n", "$..n", "$.a[0:].n", "$.a[?@.n == 1].n", "$.a[0,1].n"] {
+            assert_eq!(path(plural).value(&row), json!([1]), "{plural}");
+        }
+    }
+
+    #[test]
+    fn rows_need_their_container() {
+        let reply = json!({"list": [1, 2], "empty": [], "one": {"id": 1}, "no": null, "text": "x"});
+        let count = |source| path(source).rows(&reply).map(|rows| rows.len());
+        assert_eq!(count("$.list"), Ok(2));
+        assert_eq!(count("$.list[*]"), Ok(2));
+        assert_eq!(count("$.empty[*].players[*]"), Ok(0));
+        assert_eq!(count("$.one"), Ok(1));
+        assert_eq!(count("$.gone[*]"), Err("the reply has nothing at $.gone".into()));
+        assert_eq!(count("$.no[*]"), Err("the reply has null at $.no".into()));
+        assert!(count("$.text[*]").is_err());
+    }
+}
