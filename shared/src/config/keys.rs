@@ -71,7 +71,7 @@ impl Shape {
 
 /// Whether `name` is a provider's, a task's or the fleet's key, and never holds a credential.
 pub fn is_harmless(name: &str) -> bool {
-    let mut found = [&FLEET, &PROVIDER, &SYNC, &ACTION, &UPSERT, &MATCH]
+    let mut found = [&FLEET, &PROVIDER, &SYNC, &ACTION, &MATCH]
         .into_iter()
         .filter_map(|table| table.field(name))
         .peekable();
@@ -238,7 +238,7 @@ const PAGING: Shape = Table(&[&[
     key("param", Text, "The query parameter. Without it, use page or cursor in a template."),
     key("start", Integer, "The first page's number. Default: 1."),
     key("total", Text, "JSONPath of the number of pages, or for offset of rows."),
-    key("next", Text, "JSONPath of the next cursor."),
+    key("next", Text, "JSONPath of the next cursor, or for link of the next URL."),
     key("more", Text, "JSONPath of a flag that is true while pages remain."),
 ]]);
 

@@ -262,10 +262,21 @@ pub struct Paging {
 
 #[derive(Clone, Debug)]
 pub enum PagingStyle {
-    Page { start: u64, total: Option<json::Path> },
-    Offset { total: Option<json::Path> },
-    Cursor { next: json::Path, more: Option<json::Path> },
-    Link,
+    Page {
+        start: u64,
+        total: Option<json::Path>,
+    },
+    Offset {
+        total: Option<json::Path>,
+    },
+    Cursor {
+        next: json::Path,
+        more: Option<json::Path>,
+    },
+    /// `next` finds the next URL in the body. Without it, the Link header has it.
+    Link {
+        next: Option<json::Path>,
+    },
 }
 
 #[derive(Clone, Debug)]

@@ -108,3 +108,71 @@ impl super::Task {
         self.schedules.iter().filter_map(|schedule| schedule.trigger.next_after(now)).min()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use jiff::{ToSpan, tz::TimeZoneDatabase};
+
+    use super::*;
+
+    fn london(pattern: &str) -> Trigger {
+        Trigger::cron(pattern, TimeZoneDatabase::bundled().get("Europe/London").unwrap()).unwrap()
+    }
+
+    /// The next three instants, as UTC day and time.
+    fn next(trigger: &Trigger, after: &str) -> Vec<String> {
+        let instants = trigger.instants_after(after.parse().unwrap()).take(3);
+        instants.map(|instant| instant.strftime("%d %T").to_string()).collect()
+    }
+
+    #[test]
+    fn a_fixed_time_that_the_clocks_jump_over_runs_when_the_jump_ends() {
+        let expected = ["28 01:30:00", "29 01:00:00", "30 00:30:00"];
+        assert_eq!(next(&london("30 1 * * *"), "2026-03-28T00:00:00Z"), expected);
+        let expected = ["29 01:00:00", "30 00:15:00", "30 00:45:00"];
+        assert_eq!(next(&london("15,45 1 * * *"), "2026-03-29T00:00:00Z"), expected);
+    }
+
+    #[test]
+    fn a_fixed_time_that_happens_twice_runs_the_first_time() {
+        let expected = ["25 00:30:00", "25 13:30:00", "26 01:30:00"];
+        assert_eq!(next(&london("30 1,13 * * *"), "2026-10-25T00:00:00Z"), expected);
+    }
+
+    #[test]
+    fn a_wildcard_follows_real_time_through_both_changes() {
+        let expected = ["25 00:30:00", "25 01:30:00", "25 02:30:00"];
+        assert_eq!(next(&london("30 * * * *"), "2026-10-25T00:00:00Z"), expected);
+        let expected = ["29 00:30:00", "29 01:30:00", "29 02:30:00"];
+        assert_eq!(next(&london("30 * * * *"), "2026-03-29T00:00:00Z"), expected);
+    }
+
+    #[test]
+    fn the_instants_do_not_depend_on_when_one_asks() {
+        for midnight in ["2026-03-29T00:00:00Z", "2026-10-25T00:00:00Z"] {
+            let start = midnight.parse::<Timestamp>().unwrap() - 1.hour();
+            for pattern in ["30 1 * * *", "15,45 1,2 * * *", "*/20 * * * *", "*/20 1 * * *"] {
+                let trigger = london(pattern);
+                let all = Vec::from_iter(trigger.instants_after(start).take(20));
+                for asked in start.series(299_500.milliseconds()).take(50) {
+                    let expected = all.iter().copied().find(|&instant| instant > asked);
+                    assert_eq!(trigger.next_after(asked), expected, "{pattern} at {asked}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn six_fields_start_with_seconds_as_in_spring() {
+        let expected = ["05 00:00:00", "05 00:00:20", "05 00:00:40"];
+        assert_eq!(next(&london("0/20 0 0 ? * MON-FRI"), "2026-01-03T00:00:00Z"), expected);
+    }
+
+    #[test]
+    fn every_is_aligned_to_the_epoch() {
+        let trigger = Trigger::Every(Duration::from_secs(900));
+        let expected = ["01 00:30:00", "01 00:45:00", "01 01:00:00"];
+        assert_eq!(next(&trigger, "2026-01-01T00:15:00Z"), expected);
+        assert_eq!(next(&trigger, "2026-01-01T00:29:59.9999Z"), expected);
+    }
+}

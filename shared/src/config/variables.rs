@@ -80,6 +80,11 @@ impl Secret {
         self.source.error(self.span.clone(), message)
     }
 
+    /// Whether it may read a file, so that [`reveal`](Self::reveal) can give another text later.
+    pub fn can_change(&self) -> bool {
+        self.parts.iter().any(Part::reads_file)
+    }
+
     pub fn is_literal(&self) -> bool {
         self.parts.iter().all(|part| matches!(part, Part::Text(_)))
     }
@@ -102,6 +107,16 @@ impl Secret {
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret(…)")
+    }
+}
+
+impl Part {
+    fn reads_file(&self) -> bool {
+        match self {
+            Self::Text(_) => false,
+            Self::Reference { target: Target::File { .. }, .. } => true,
+            Self::Reference { default, .. } => default.iter().flatten().any(Self::reads_file),
+        }
     }
 }
 
@@ -282,6 +297,8 @@ mod tests {
             assert_eq!(key.reveal().unwrap(), expected);
         }
         assert_eq!(key.parts(), ["one", "two"]);
+        let can_change = |text| secret(text, folder.path(), &[]).unwrap().can_change();
+        assert!(can_change("${KEY:-${file:key}}") && !can_change("${KEY:-key}"));
     }
 
     proptest! {

@@ -25,7 +25,10 @@ pub fn paging(node: &Node, task: &Node, work: &Work) -> Result<Paging> {
             let (next, more) = (node.need("next")?.path()?, node.optional("more", Node::path)?);
             (PagingStyle::Cursor { next, more }, &["start", "total"])
         }
-        _ => (PagingStyle::Link, &["param", "start", "total", "next", "more"]),
+        _ => {
+            let next = node.optional("next", Node::path)?;
+            (PagingStyle::Link { next }, &["param", "start", "total", "more"])
+        }
     };
     node.forbid(foreign, &format!("has no meaning in `{name}` paging"))?;
     if matches!(name, "page" | "offset") && task.get("rows").is_none() {
