@@ -18,7 +18,8 @@ pub(super) struct Statement {
 pub(super) struct Place {
     /// The SQL since the previous place.
     pub before: String,
-    pub name: String,
+    /// Its index in `names`.
+    pub name: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -88,10 +89,22 @@ impl Statement {
     }
 
     fn add_place(&mut self, name: &str) {
-        if !self.names.iter().any(|known| known == name) {
+        let name = self.names.iter().position(|known| known == name).unwrap_or_else(|| {
             self.names.push(name.to_owned());
-        }
-        self.places.push(Place { before: std::mem::take(&mut self.tail), name: name.to_owned() });
+            self.names.len() - 1
+        });
+        self.places.push(Place { before: std::mem::take(&mut self.tail), name });
+    }
+
+    /// The SQL between a place and the next.
+    pub fn after(&self, place: usize) -> &str {
+        self.places.get(place + 1).map_or(&self.tail, |next| &next.before)
+    }
+
+    /// The word, in lower case, whose parenthesis opens right before a place.
+    pub fn opened_by(&self, place: usize) -> Option<String> {
+        let before = self.places.get(place)?.before.trim_end().strip_suffix('(')?.trim_end();
+        before.rsplit(|c| !is_name_part(c)).next().map(str::to_lowercase)
     }
 }
 
@@ -195,9 +208,9 @@ mod tests {
 
     /// The statement with each bind shown as `<name>`.
     fn marked(source: &str) -> String {
-        let Statement { places, tail, .. } = Statement::parse(source).unwrap();
-        places.iter().map(|place| format!("{}<{}>", place.before, place.name)).collect::<String>()
-            + &tail
+        let Statement { names, places, tail } = Statement::parse(source).unwrap();
+        let marked = places.iter().map(|place| format!("{}<{}>", place.before, names[place.name]));
+        marked.collect::<String>() + &tail
     }
 
     #[test]

@@ -1,0 +1,23 @@
+//! Writes a page's rows into the user's table, and follows their watermark.
+
+mod table;
+mod upsert;
+pub mod watermark;
+
+pub use upsert::{Upserter, columns};
+use syncfleet_shared::failure::{Category, Failure};
+
+fn wrong(message: impl Into<String>) -> Failure {
+    Failure::new(Category::Write, message)
+}
+
+/// Enough of a value's JSON to recognise it by.
+fn excerpt(value: &serde_json::Value) -> String {
+    const MAX_BYTES: usize = 300;
+    let mut text = syncfleet_shared::json::to_json(value);
+    if text.len() > MAX_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_BYTES));
+        text.push('…');
+    }
+    text
+}
