@@ -6,4 +6,6 @@
 mod private;
 mod support;
 
+mod binds;
 mod private_stores;
+mod upserts;

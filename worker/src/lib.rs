@@ -1,1 +1,3 @@
 //! The worker: claims jobs, calls providers and commits what they return.
+
+pub mod write;

@@ -169,8 +169,9 @@ impl Probe {
             for candidate in self.parameters[index].candidates() {
                 self.parameters[index].pin = Some(candidate);
                 match self.ask(conn).await? {
-                    Err(next) if next == *fault => break,
-                    Err(next) if next.is_bad_literal() => {}
+                    // It played no part, unless text is what it had fallen back on.
+                    Err(next) if next == *fault && candidate != TEXT => break,
+                    Err(next) if next == *fault || next.is_bad_literal() => {}
                     // Either the next obstacle, or a sign that this type is wrong.
                     Err(next) if next.is_mismatch() => {
                         if next.position >= fault.position {
@@ -260,7 +261,11 @@ impl Fault {
             _ => None,
         };
         let (code, message) = (error.code().to_owned(), error.message().to_owned());
-        (code.starts_with("42") || code.starts_with("22")).then_some(Self { code, message, position })
+        (code.starts_with("42") || code.starts_with("22")).then_some(Self {
+            code,
+            message,
+            position,
+        })
     }
 
     /// A type is unknown, or several functions or operators would do.

@@ -14,7 +14,7 @@ mod types;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use sqlx::{AssertSqlSafe, PgConnection, Row};
 
 pub use self::{blame::Rejection, types::Type};
@@ -24,7 +24,7 @@ use self::{
 };
 use crate::{
     failure::{Category, Failure},
-    json,
+    json::{self, Map},
     template::Context,
 };
 
@@ -70,10 +70,15 @@ impl Sql {
     }
 
     /// Runs the statement and discards any rows.
-    pub async fn execute(&self, conn: &mut PgConnection, context: &Context) -> Result<(), SqlError> {
+    pub async fn execute(
+        &self,
+        conn: &mut PgConnection,
+        context: &Context,
+    ) -> Result<(), SqlError> {
         let values = self.values(context)?;
         let plan = self.plans.get(conn, &self.statement, &values).await?;
-        let query = sqlx::query_with(AssertSqlSafe(Arc::clone(&plan.sql)), plan.arguments(&values)?);
+        let query =
+            sqlx::query_with(AssertSqlSafe(Arc::clone(&plan.sql)), plan.arguments(&values)?);
         let outcome = query.persistent(false).execute(conn).await;
         outcome.map(drop).map_err(|error| plan.explain(error, &values))
     }
@@ -84,7 +89,7 @@ impl Sql {
         conn: &mut PgConnection,
         context: &Context,
         limit: usize,
-    ) -> Result<Vec<Map<String, Value>>, SqlError> {
+    ) -> Result<Vec<Map>, SqlError> {
         let mut rows = Vec::new();
         let keep = |row| {
             rows.push(row);
@@ -99,7 +104,7 @@ impl Sql {
         &self,
         conn: &mut PgConnection,
         context: &Context,
-        row: impl FnMut(Map<String, Value>) -> Result<(), Failure> + Send,
+        row: impl FnMut(Map) -> Result<(), Failure> + Send,
     ) -> Result<(), SqlError> {
         self.stream(conn, context, i64::MAX, row).await
     }
@@ -115,7 +120,7 @@ impl Sql {
         conn: &mut PgConnection,
         context: &Context,
         limit: i64,
-        mut each: impl FnMut(Map<String, Value>) -> Result<(), Failure> + Send,
+        mut each: impl FnMut(Map) -> Result<(), Failure> + Send,
     ) -> Result<(), SqlError> {
         let values = self.values(context)?;
         let plan = self.plans.get(conn, &self.statement, &values).await?;

@@ -84,7 +84,8 @@ impl Plan {
         let (mut sql, mut binds) = (String::new(), Vec::new());
         for (place, &parameter) in statement.places.iter().zip(&probe.at_place) {
             let name = statement.names[place.name].clone();
-            let target = types.get(parameter).ok_or_else(|| wrong(format!("`:{name}` has no type")))?;
+            let target =
+                types.get(parameter).ok_or_else(|| wrong(format!("`:{name}` has no type")))?;
             let bind = Bind { index: place.name, name, target: target.clone() };
             let number = binds.iter().position(|known| *known == bind).unwrap_or_else(|| {
                 binds.push(bind);

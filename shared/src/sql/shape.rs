@@ -55,7 +55,7 @@ impl Shape {
             Value::Null => Self::Null,
             Value::Bool(_) => Self::Boolean,
             Value::Number(number) if number.is_i64() => Self::Integer,
-            Value::String(_) if json::plain(value).is_string() => Self::Text,
+            Value::String(_) if json::exact_number(value).is_none() => Self::Text,
             Value::Number(_) | Value::String(_) => Self::Decimal,
             Value::Array(_) | Value::Object(_) => Self::Json,
         }

@@ -105,7 +105,9 @@ impl Type {
             }
             match item {
                 Value::Null => literal.push_str("NULL"),
-                Value::Array(inner) if self.kind != Kind::Json => self.spell_array(inner, literal)?,
+                Value::Array(inner) if self.kind != Kind::Json => {
+                    self.spell_array(inner, literal)?
+                }
                 _ => {
                     literal.push('"');
                     for c in self.spell_one(item)?.chars() {
@@ -136,8 +138,8 @@ impl Type {
 }
 
 fn text(value: &Value) -> Cow<'_, str> {
-    match json::plain(value) {
-        Cow::Borrowed(Value::String(text)) => text.into(),
+    match value {
+        Value::String(text) if !text.contains('\0') => text.into(),
         _ => json::to_text(value).into(),
     }
 }

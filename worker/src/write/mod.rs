@@ -4,8 +4,8 @@ mod table;
 mod upsert;
 pub mod watermark;
 
-pub use upsert::{Upserter, columns};
 use syncfleet_shared::failure::{Category, Failure};
+pub use upsert::{Upserter, columns};
 
 fn wrong(message: impl Into<String>) -> Failure {
     Failure::new(Category::Write, message)

@@ -5,11 +5,12 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 use sqlx::{AssertSqlSafe, PgConnection};
 use syncfleet_shared::{
     config::{Column, Upsert},
     failure::Failure,
+    json::Map,
     sql::{Rejection, SqlError},
     template::Context,
 };
@@ -81,7 +82,9 @@ impl Upserter {
         let code = error.as_database_error().and_then(|error| error.code());
         let message = if code.is_some_and(|code| code == NO_MATCHING_INDEX) {
             let (table, key) = (table.name(), self.upsert.key.join(", "));
-            Some(format!("table `{table}` needs a primary key or a unique index on exactly ({key})"))
+            Some(format!(
+                "table `{table}` needs a primary key or a unique index on exactly ({key})"
+            ))
         } else {
             Rejection::of(&error).and_then(|rejection| blame(&rejection, table, page))
         };
@@ -90,18 +93,18 @@ impl Upserter {
 }
 
 /// What one row gives each column, before the table's types apply.
-pub fn columns(
-    upsert: &Upsert,
-    row: &Value,
-    context: &Context,
-) -> Result<Map<String, Value>, Failure> {
+pub fn columns(upsert: &Upsert, row: &Value, context: &Context) -> Result<Map, Failure> {
     let entry = |(name, column): &(String, Column)| {
         Ok((name.clone(), value(column, row, context)?.into_owned()))
     };
     upsert.columns.iter().map(entry).collect()
 }
 
-fn value<'r>(column: &Column, row: &'r Value, context: &Context) -> Result<Cow<'r, Value>, Failure> {
+fn value<'r>(
+    column: &Column,
+    row: &'r Value,
+    context: &Context,
+) -> Result<Cow<'r, Value>, Failure> {
     Ok(match column {
         Column::Path(path) if path.is_singular() => {
             Cow::Borrowed(path.first(row).unwrap_or(&Value::Null))

@@ -105,7 +105,8 @@ mod tests {
 
     fn highest_of(seen: Option<Value>, values: &str) -> Result<String, Failure> {
         let values = json::parse_stored(values).unwrap();
-        let rows: Vec<_> = values.as_array().unwrap().iter().map(|at| json!({ "at": at })).collect();
+        let rows: Vec<_> =
+            values.as_array().unwrap().iter().map(|at| json!({ "at": at })).collect();
         let highest = highest(&spec(None), seen, &rows.iter().collect::<Vec<_>>())?;
         Ok(json::to_json(&highest.unwrap_or_default()))
     }
