@@ -7,5 +7,6 @@ mod private;
 mod support;
 
 mod binds;
+mod calls;
 mod private_stores;
 mod upserts;

@@ -1,0 +1,111 @@
+//! What a reply means: the first rule that matches, else the default for its status.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use reqwest::header::HeaderMap;
+use serde_json::{Map, Value};
+use syncfleet_shared::{
+    config::Rule,
+    failure::{Category, Failure},
+    template::Context,
+};
+
+use super::retry_after;
+
+/// What the first matching rule says.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ruling {
+    /// `None` is "ok".
+    pub category: Option<Category>,
+    pub wait: Option<Duration>,
+}
+
+/// A rule that cannot be evaluated goes to `broken` and does not match: a reply of an
+/// unforeseen shape should still get the default for its status.
+pub fn apply_rules(
+    rules: &[Rule],
+    status: u16,
+    headers: &HeaderMap,
+    body: &Arc<Value>,
+    now: SystemTime,
+    broken: impl Fn(Failure),
+) -> Option<Ruling> {
+    let mut context = Context::default();
+    context.set("status", status);
+    context.set("headers", header_object(headers));
+    context.set("now", now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs());
+    context.set_shared("body", body.clone());
+
+    let holds = |rule: &&Rule| rule.when.holds(&context).map_err(&broken).unwrap_or(false);
+    let rule = rules.iter().find(holds)?;
+    let wait = rule.wait.as_ref().and_then(|wait| wait.text(&context).map_err(&broken).ok());
+    Some(Ruling { category: rule.is, wait: wait.and_then(|text| retry_after::parse(&text, now)) })
+}
+
+fn header_object(headers: &HeaderMap) -> Map<String, Value> {
+    let joined = |name| {
+        let lines = headers.get_all(name).iter().map(|v| String::from_utf8_lossy(v.as_bytes()));
+        lines.collect::<Vec<_>>().join(", ")
+    };
+    headers.keys().map(|name| (name.to_string(), joined(name).into())).collect()
+}
+
+/// `None` for a success.
+pub fn default_category(status: u16) -> Option<Category> {
+    Some(match status {
+        200..=299 => return None,
+        401 | 403 => Category::Auth,
+        408 => Category::Timeout,
+        429 => Category::RateLimited,
+        300..=499 | 501 => Category::Request,
+        500..=599 => Category::Server,
+        _ => Category::InvalidResponse,
+    })
+}
+
+/// Whether a request may have taken effect although its reply is a failure.
+pub fn is_uncertain(status: u16, category: Category) -> bool {
+    match category {
+        Category::RateLimited | Category::Quota | Category::Auth => false,
+        Category::InvalidResult => true,
+        _ if matches!(status, 408 | 501) => false,
+        _ => status >= 500 || category.counts_for_breaker(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Category::*, *};
+
+    #[test]
+    fn each_status_has_its_category_and_only_a_refusal_is_certain() {
+        assert_eq!(default_category(200), None);
+        assert_eq!(default_category(204), None);
+        for (status, category, uncertain) in [
+            (304, Request, false),
+            (400, Request, false),
+            (401, Auth, false),
+            (403, Auth, false),
+            (408, Timeout, false),
+            (429, RateLimited, false),
+            (500, Server, true),
+            (501, Request, false),
+            (529, Server, true),
+            (999, InvalidResponse, true),
+        ] {
+            assert_eq!(default_category(status), Some(category), "{status}");
+            assert_eq!(is_uncertain(status, category), uncertain, "{status}");
+        }
+    }
+
+    #[test]
+    fn a_rule_that_stops_the_retries_does_not_make_a_server_error_certain() {
+        assert!(is_uncertain(500, Request));
+        assert!(is_uncertain(499, Timeout));
+        assert!(!is_uncertain(200, Request));
+        assert!(!is_uncertain(503, RateLimited));
+    }
+}

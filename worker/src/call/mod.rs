@@ -1,0 +1,145 @@
+//! Calls to providers: one HTTP request at a time, classified, metered and redacted.
+//!
+//! Budgets and retries are the caller's business. That is why a redirect, or the repeat after a
+//! 401, comes back as [`Outcome::Again`] instead of being sent from here.
+
+mod address;
+mod classify;
+mod credentials;
+mod encode;
+mod judge;
+mod link;
+mod oauth;
+mod outgoing;
+mod paging;
+mod redact;
+mod reply;
+mod request;
+mod retry_after;
+mod sign;
+mod transport;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::Value;
+use syncfleet_shared::{
+    config::{Provider, SizeLimits, Task},
+    failure::{Category, Failure},
+};
+
+use self::{
+    credentials::Keyring,
+    judge::{Flaw, Judge},
+    oauth::{Token, Tokens},
+    outgoing::Sent,
+    transport::{Received, Transport},
+};
+pub use self::{outgoing::Preview, paging::Position, reply::Reply, request::Request};
+
+/// One provider's connections and credentials.
+pub struct Caller {
+    provider: Arc<Provider>,
+    max_depth: usize,
+    transport: Transport,
+    keyring: Keyring,
+    tokens: Tokens,
+}
+
+/// What came of one call.
+#[derive(Debug)]
+pub struct Exchange {
+    pub status: Option<u16>,
+    /// Metered before validation. `None` if the reply names none.
+    pub usage: Option<BTreeMap<String, f64>>,
+    pub outcome: Outcome,
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    Reply(Reply),
+    /// Send this next: a redirect, or the one repeat with new credentials.
+    Again(Request),
+    Failed(Failure),
+}
+
+impl Caller {
+    pub fn new(provider: Arc<Provider>, limits: SizeLimits) -> Result<Self, Failure> {
+        let keyring = Keyring::new(provider.clone())?;
+        Ok(Self {
+            max_depth: limits.depth,
+            transport: Transport::new(&provider, &keyring.current().base, limits.reply)?,
+            keyring,
+            tokens: Tokens::default(),
+            provider,
+        })
+    }
+
+    /// Makes sure of an OAuth token, so that fetching one does not delay a paced call.
+    pub async fn prepare(&self) -> Result<(), Failure> {
+        self.token().await.map(drop)
+    }
+
+    /// Sends exactly one request to the provider.
+    pub async fn send(&self, task: &Task, request: &Request) -> Exchange {
+        let mut exchange = match self.transmit(task, request).await {
+            Ok((sent, received)) => self.interpret(task, request, sent, received),
+            Err(failure) => {
+                Exchange { status: None, usage: None, outcome: Outcome::Failed(failure) }
+            }
+        };
+        if let Outcome::Failed(failure) = &mut exchange.outcome {
+            failure.uncertain |= request.acknowledged;
+        }
+        exchange
+    }
+
+    /// What [`send`](Self::send) would send, but for an OAuth token. It makes no call.
+    pub fn preview(&self, task: &Task, request: &Request) -> Result<Preview, Failure> {
+        let sent = Sent::new(task, request, self.keyring.current(), None)?;
+        Ok(sent.preview(task, request, &sent.build(&self.provider, task, request)?))
+    }
+
+    async fn token(&self) -> Result<Option<Arc<Token>>, Failure> {
+        let Some(oauth) = &self.provider.oauth else { return Ok(None) };
+        // Boxed, or every call's future would have room for a second exchange.
+        Box::pin(self.tokens.get(oauth, &self.transport)).await.map(Some)
+    }
+
+    async fn transmit(&self, task: &Task, request: &Request) -> Result<(Sent, Received), Failure> {
+        let token = self.token().await?;
+        let sent = Sent::new(task, request, self.keyring.current(), token)?;
+        let built = sent.build(&self.provider, task, request)?;
+        Ok((sent, self.transport.exchange(built).await?))
+    }
+
+    fn interpret(&self, task: &Task, request: &Request, sent: Sent, got: Received) -> Exchange {
+        let Received { status, headers, body } = got;
+        let (body, flaw) = match body.map(|bytes| reply::parse_body(&bytes, self.max_depth)) {
+            Ok((body, not_json)) => (body, not_json.map(Flaw::NotJson)),
+            Err(failure) => (Value::Null, Some(Flaw::Incomplete(failure))),
+        };
+        let usage = reply::usage(&self.provider, &body);
+        let outcome = if status == 401 && !request.reauthorized && self.renew(&sent) {
+            let mut again = request.clone();
+            again.reauthorized = true;
+            Outcome::Again(again)
+        } else {
+            let reply = Reply { status, headers, body: Arc::new(body), result: None, sent };
+            Judge { task, request, reply, flaw, max_depth: self.max_depth }.outcome()
+        };
+        Exchange { status: Some(status), usage, outcome }
+    }
+
+    /// Whether the next call will carry other credentials than those that were refused.
+    fn renew(&self, refused: &Sent) -> bool {
+        if let Some(token) = &refused.token {
+            self.tokens.discard(token);
+        }
+        refused.token.is_some() || !refused.used(&self.keyring.current())
+    }
+}
+
+/// A request that we will not make.
+fn refusal(message: impl Into<String>) -> Failure {
+    Failure::new(Category::Request, message)
+}

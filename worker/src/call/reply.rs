@@ -1,0 +1,106 @@
+//! A reply, and what a task takes from it: rows, usage and its result.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+use syncfleet_shared::{
+    config::{Provider, ResultSpec, Task},
+    json,
+};
+
+use super::outgoing::Sent;
+
+const MAX_EXCERPT_CHARS: usize = 500;
+
+/// A reply that the task accepts.
+pub struct Reply {
+    /// The HTTP status.
+    pub status: u16,
+    /// The reply's headers.
+    pub headers: HeaderMap,
+    /// JSON; a string if the body is other text; null if it is empty.
+    pub body: Arc<Value>,
+    /// The task's `result`, checked and redacted.
+    pub result: Option<Value>,
+    pub(super) sent: Sent,
+}
+
+impl Reply {
+    /// The rows at the task's `rows`.
+    pub fn rows(&self, task: &Task) -> Vec<&Value> {
+        task.rows.as_ref().and_then(|path| path.rows(&self.body).ok()).unwrap_or_default()
+    }
+
+    /// Takes the call's credentials out of something made from this reply, before it is shown.
+    pub fn redact(&self, task: &Task, value: &mut Value) {
+        self.sent.redactor(task).value(value);
+    }
+}
+
+impl fmt::Debug for Reply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reply").field("status", &self.status).finish_non_exhaustive()
+    }
+}
+
+/// The body as a value, and why it is only text if it is not JSON.
+pub fn parse_body(bytes: &[u8], max_depth: usize) -> (Value, Option<String>) {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    if bytes.trim_ascii().is_empty() {
+        return (Value::Null, None);
+    }
+    match json::parse_reply(bytes, max_depth) {
+        Ok(value) => (value, None),
+        Err(error) => {
+            let text = String::from_utf8_lossy(bytes).replace('\0', "\u{fffd}");
+            (text.into(), Some(error.to_string()))
+        }
+    }
+}
+
+/// The provider's units in this body. A path that matches several numbers gives their sum.
+pub fn usage(provider: &Provider, body: &Value) -> Option<BTreeMap<String, f64>> {
+    let metered = provider.usage.iter().filter_map(|(unit, path)| {
+        let amounts = path.all(body).into_iter().filter_map(number).filter(|&n| n >= 0.0);
+        let sum = amounts.reduce(|sum, amount| sum + amount).filter(|sum| sum.is_finite())?;
+        Some((unit.clone(), sum))
+    });
+    Some(metered.collect::<BTreeMap<_, _>>()).filter(|units| !units.is_empty())
+}
+
+/// The result, or what is wrong with it and the text that shows it.
+pub fn result(spec: &ResultSpec, body: &Value, max_depth: usize) -> Result<Value, String> {
+    if spec.path.is_singular() && spec.path.first(body).is_none() {
+        return Err(format!("nothing at `{}`", spec.path.source()));
+    }
+    let result = match spec.path.value(body) {
+        Value::String(text) if spec.parse_json && !text.starts_with('\0') => {
+            json::parse_reply(text.as_bytes(), max_depth)
+                .map_err(|error| format!("the result is not JSON ({error})"))?
+        }
+        Value::Null if spec.parse_json => return Err(format!("null at `{}`", spec.path.source())),
+        other => other,
+    };
+    if let Some(schema) = &spec.schema {
+        schema.check(&result).map_err(|why| format!("the result fails its schema ({why})"))?;
+    }
+    Ok(result)
+}
+
+/// A number, also when the provider quotes it.
+pub fn number(value: &Value) -> Option<f64> {
+    match &*json::plain(value) {
+        Value::String(text) => text.trim().parse().ok().filter(|number: &f64| number.is_finite()),
+        other => other.as_f64(),
+    }
+}
+
+/// The start of some text, on one line.
+pub fn excerpt(text: &str) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty());
+    let mut characters = words.flat_map(|word| [" ", word]).skip(1).flat_map(str::chars);
+    let mut excerpt: String = characters.by_ref().take(MAX_EXCERPT_CHARS).collect();
+    excerpt.extend(characters.next().map(|_| '…'));
+    excerpt
+}
