@@ -65,7 +65,9 @@ create table syncfleet.jobs (
     -- Where a later attempt resumes. The worker owns its shape.
     progress jsonb,
     result jsonb,
-    error jsonb
+    error jsonb,
+    -- The runs that `then` started.
+    follow_ups bigint[]
 ) with (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.05);
 
 create index jobs_open on syncfleet.jobs (task, id) where outcome is null and routed;

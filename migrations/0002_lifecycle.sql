@@ -21,10 +21,15 @@ create function syncfleet.lock_job(_id bigint) returns syncfleet.jobs
 language plpgsql as $$
 declare
     job syncfleet.jobs;
+    locked text;
 begin
-    perform from syncfleet.scopes
+    select scope into locked from syncfleet.scopes
     where scope = (select scope from syncfleet.jobs where id = _id) for no key update;
     select * into job from syncfleet.jobs where id = _id for no key update;
+    -- The relay gave it its scope while we waited.
+    if job.scope is not null and locked is null then
+        perform from syncfleet.scopes where scope = job.scope for no key update;
+    end if;
     return job;
 end $$;
 
@@ -261,14 +266,15 @@ begin
 end $$;
 
 -- A job that waits is cancelled now. One that runs is told, and its run ends when it has stopped.
+-- Null if there was nothing to cancel.
 create function syncfleet.cancel_run(_run bigint) returns bigint[]
 language plpgsql as $$
 declare
     run syncfleet.jobs := syncfleet.lock_job(_run);
     touched bigint[];
 begin
-    if run.id is null or run.run_id is not null or run.outcome is not null then
-        return '{}';
+    if run.id is null or run.run_id is not null or run.outcome is not null or run.stop is not null then
+        return null;
     end if;
     update syncfleet.jobs set stop = 'cancelled' where id = _run;
     if run.phase = 'running' then

@@ -147,7 +147,7 @@ end $$;
 
 -- The verdict is one of:
 --   committed  the report stands
---   repeated   this save was committed before
+--   repeated   this report was committed before, or the job has ended without it
 --   stopped    the run was cancelled, and the report is refused
 --   fenced     a later holder has the job or the scope, and the report is refused
 -- The due time is when Redis should offer the job again, if it is still open.
@@ -165,7 +165,7 @@ begin
     update syncfleet.jobs set
         saves = saves + 1,
         rows = rows + coalesce((_report ->> 'rows')::bigint, 0),
-        progress = coalesce(_report -> 'progress', progress),
+        progress = coalesce(progress || (_report -> 'progress'), _report -> 'progress', progress),
         result = _report -> 'result',
         uncertain = uncertain or _report ? 'uncertain',
         has_on_failure = _report ? 'has_on_failure',
@@ -212,7 +212,7 @@ declare
 begin
     answer.id := _id;
     if job.token is distinct from _token or job.outcome is not null or job.phase <> 'running' then
-        answer.verdict := 'fenced';
+        answer.verdict := case when job.token = _token and event <> 'saved' then 'repeated' else 'fenced' end;
         -- The lease lapsed because a store was out, which is not the job's fault.
         if _report ? 'outage' then
             update syncfleet.attempts set outcome = 'handed_back'

@@ -136,6 +136,45 @@ begin
     end if;
 end $$;
 
+-- Starts a run like one that failed or was cancelled. An action keeps its Idempotency-Key.
+-- The verdict is created, seen (it was retried before), active, refused or unknown. The detail is
+-- the task, the busy scope, or the reason for refusing.
+create function syncfleet.retry_run(_run bigint, out verdict text, out run_id bigint, out detail text)
+language plpgsql as $$
+declare
+    old syncfleet.jobs := syncfleet.lock_job(_run);
+begin
+    if old.id is null or old.run_id is not null then
+        verdict := 'unknown';
+        return;
+    elsif old.outcome is null or old.outcome not in ('failed', 'cancelled') then
+        verdict := 'refused';
+        detail := coalesce('it ended as ' || old.outcome, 'it has not ended');
+        return;
+    end if;
+    select id, 'seen' into run_id, verdict from syncfleet.jobs where retry_of = _run;
+    if found then
+        return;
+    end if;
+
+    if old.scope is not null then
+        select * into run_id, verdict from syncfleet.start_sync(
+            old.task, old.scope, old.params, 'manual', null, old.options, old.has_on_failure);
+        if verdict <> 'created' then
+            detail := old.scope;
+            return;
+        end if;
+        update syncfleet.jobs set retry_of = _run where id = retry_run.run_id;
+    else
+        insert into syncfleet.jobs
+            (task, origin, params, options, lock, routed, has_on_failure, call_key, uncertain, retry_of, progress)
+        values (old.task, 'manual', old.params, old.options, old.lock, old.routed, old.has_on_failure,
+                old.call_key, old.uncertain, _run, old.progress)
+        returning id, 'created' into run_id, verdict;
+    end if;
+    detail := old.task;
+end $$;
+
 create function syncfleet.rfc3339(_at timestamptz) returns text
 language sql stable as $$ select to_char(_at at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"') $$;
 

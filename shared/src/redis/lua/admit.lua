@@ -1,7 +1,7 @@
 -- Hears how a worker's calls went, then admits those that the budget has room for now.
 --
 -- ARGV: limits, lease, worker, the number of this batch, and as JSON its reports and its asks.
---   report: ticket; optionally usage, hold with reason, breaker ('success' or 'failure'), probe
+--   report: any of ticket, usage, hold with reason, breaker ('success' or 'failure'), probe
 --   ask:    ticket, job, rank
 -- Returns: {'unrestored'}, or {'answered', for each ask a verdict and microseconds to wait}.
 --   'go' and 'probe' admit the call; 'wait' keeps its place in the line; 'closed' and 'far' do not.
@@ -34,8 +34,9 @@ local function hear_breaker(report)
 end
 
 local function hear(report)
-  if limits.concurrency and redis.call('ZREM', calls_key, report.ticket) == 1 then changed = true end
-  if report.withdrawn and leave_line(report.ticket) == 1 then changed = true end
+  if report.ticket and has_line(budget, limits) then
+    changed = redis.call('ZREM', calls_key, report.ticket) + leave_line(report.ticket) > 0 or changed
+  end
   for _, quota in ipairs(limits.quotas) do
     local amount = quota.unit ~= 'calls' and report.usage and report.usage[quota.unit]
     if amount and amount > 0 then spend(budget, quota, amount) end
@@ -57,7 +58,11 @@ local function admit(ask)
   if limits.interval then
     write(budget, 'next_slot', math.max(number(budget, 'next_slot'), exact_now) + limits.interval)
   end
-  if limits.concurrency then redis.call('ZADD', calls_key, now + ttl, ask.ticket) end
+  if limits.concurrency then
+    redis.call('ZADD', calls_key, now + ttl, ask.ticket)
+    -- Its place in the line is free for the next job to stand ready in.
+    changed = true
+  end
   for _, quota in ipairs(limits.quotas) do
     if quota.unit == 'calls' then spend(budget, quota, 1) end
   end
@@ -74,9 +79,8 @@ local function answer(ask)
     leave_line(ask.ticket, ask.job)
     return 'closed', micros_until(closed)
   end
-  if limits.concurrency and redis.call('ZSCORE', calls_key, ask.ticket) then
-    redis.call('ZREM', calls_key, ask.ticket)
-  end
+  -- The ticket was admitted before if that reply was lost.
+  if limits.concurrency then redis.call('ZREM', calls_key, ask.ticket) end
 
   -- A job's first call takes over the place that its claim reserved.
   local reserved = redis.call('ZSCORE', line_key, ask.job)
@@ -101,8 +105,6 @@ local lined = has_line(budget, limits) or closed_until(budget, limits) > now
 if lined and #asks > 0 then drop_absent_from_line() end
 for i, ask in ipairs(asks) do
   if lined then answers[2 * i - 1], answers[2 * i] = answer(ask) else answers[2 * i - 1], answers[2 * i] = 'go', 0 end
-  -- A call that leaves the line makes room in it.
-  if limits.concurrency and answers[2 * i - 1] == 'go' then changed = true end
 end
 if changed then wake() end
 return { 'answered', answers }

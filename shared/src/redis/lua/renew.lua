@@ -1,14 +1,14 @@
 -- Extends leases, their locks, and the places of calls in flight. An expired lease stays expired.
 --
 -- ARGV: lease, the number of tickets, the tickets, then a job and its owner for each lease.
--- Returns: the jobs that their owner no longer holds.
+-- Returns: for each lease, 1 if its owner still holds it, else 0.
 local ttl, tickets = tonumber(ARGV[1]), tonumber(ARGV[2])
 
 for i = 3, 2 + tickets do
   redis.call('ZADD', calls_key, 'XX', now + ttl, ARGV[i])
 end
 
-local lost = {}
+local answers = {}
 for i = 3 + tickets, #ARGV, 2 do
   local job, owner = ARGV[i], ARGV[i + 1]
   local lock = lock_of(job)
@@ -18,8 +18,7 @@ for i = 3 + tickets, #ARGV, 2 do
   if held then
     redis.call('ZADD', running_key, now + ttl, job)
     if lock then extend_lock(lock, ttl) end
-  else
-    lost[#lost + 1] = job
   end
+  answers[#answers + 1] = held and 1 or 0
 end
-return lost
+return answers

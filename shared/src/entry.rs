@@ -1,0 +1,116 @@
+//! A job's place in Redis, and the readable member that stands for it there.
+
+use std::fmt::Write;
+
+use serde::Deserialize;
+use sqlx::{FromRow, Row, postgres::PgRow};
+
+/// What a job does for its run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// The whole run, or the planning of its parts.
+    #[default]
+    Run,
+    Part,
+    OnSuccess,
+    OnFailure,
+}
+
+/// A row of `syncfleet.entries`.
+#[derive(Clone, Debug, Default)]
+pub struct Entry {
+    pub job: i64,
+    pub run: i64,
+    pub task: String,
+    pub role: Role,
+    pub scope: Option<String>,
+    pub key: Option<String>,
+    pub lock: Option<String>,
+    /// Unix milliseconds. `None` if the job belongs in no queue.
+    pub due: Option<i64>,
+}
+
+impl FromRow<'_, PgRow> for Entry {
+    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            job: row.try_get("id")?,
+            run: row.try_get("run_id")?,
+            task: row.try_get("task")?,
+            role: match row.try_get("role")? {
+                "part" => Role::Part,
+                "on_success" => Role::OnSuccess,
+                "on_failure" => Role::OnFailure,
+                _ => Role::Run,
+            },
+            scope: row.try_get("scope")?,
+            key: row.try_get("key")?,
+            lock: row.try_get("lock")?,
+            due: row.try_get("due")?,
+        })
+    }
+}
+
+impl Entry {
+    /// Whether the job waits in the task's `closing` set, which no budget holds back.
+    pub fn is_closing(&self) -> bool {
+        matches!(self.role, Role::OnSuccess | Role::OnFailure)
+    }
+
+    /// Such as `run=000000012 scope=players:league=39 job=000000015 key=team=33`.
+    ///
+    /// Ids are padded because Redis orders equal due times as text, and the oldest goes first.
+    pub fn member(&self) -> String {
+        let mut member = match &self.scope {
+            Some(scope) => format!("run={:09} scope={scope}", self.run),
+            None => format!("run={:09} task={}", self.run, self.task),
+        };
+        let key = self.key.as_deref().unwrap_or_default();
+        // Writing to a string cannot fail.
+        let _ = match (self.role, &self.lock) {
+            (Role::Run, None) => Ok(()),
+            (Role::Run, Some(lock)) => write!(member, " lock={lock}"),
+            (Role::Part, _) => write!(member, " job={:09} key={key}", self.job),
+            (Role::OnSuccess | Role::OnFailure, _) => {
+                write!(member, " job={:09} step={key}", self.job)
+            }
+        };
+        member
+    }
+}
+
+/// The job's id and its task's name, or `None` for text that is no member of ours.
+pub fn parse_member(member: &str) -> Option<(i64, &str)> {
+    let mut fields = member.split(' ');
+    let run = fields.next()?.strip_prefix("run=")?;
+    let task = fields.next()?.split_once('=')?.1.split(':').next()?;
+    let job = fields.next().and_then(|field| field.strip_prefix("job=")).unwrap_or(run);
+    Some((job.parse().ok()?, task))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_is_readable_and_gives_back_its_job_and_task() {
+        let run = Entry { job: 12, run: 12, task: "players".into(), ..Entry::default() };
+        let locked = Entry { lock: Some("job=7".into()), ..run.clone() };
+        let part = Entry {
+            job: 15,
+            role: Role::Part,
+            scope: Some("players:league=39".into()),
+            key: Some("team=33".into()),
+            ..run.clone()
+        };
+        for (entry, member) in [
+            (run, "run=000000012 task=players"),
+            (locked, "run=000000012 task=players lock=job=7"),
+            (part, "run=000000012 scope=players:league=39 job=000000015 key=team=33"),
+        ] {
+            assert_eq!(entry.member(), member);
+            assert_eq!(parse_member(member), Some((entry.job, "players")));
+        }
+        assert_eq!(parse_member("typed by hand"), None);
+    }
+}

@@ -1,0 +1,27 @@
+//! Reading what Redis should hold for jobs.
+
+use super::{Postgres, PostgresError, Tx};
+use crate::entry::Entry;
+
+const OF_JOBS: &str = "select * from syncfleet.entries($1)";
+
+pub async fn of_jobs(postgres: &Postgres, jobs: &[i64]) -> Result<Vec<Entry>, PostgresError> {
+    postgres.fetch(|| sqlx::query_as(OF_JOBS).bind(jobs)).await
+}
+
+/// For jobs that this transaction made or changed, to announce once it has committed.
+pub async fn within(tx: &mut Tx, jobs: &[i64]) -> Result<Vec<Entry>, PostgresError> {
+    if jobs.is_empty() {
+        return Ok(Vec::new());
+    }
+    tx.fetch(sqlx::query_as(OF_JOBS).bind(jobs)).await
+}
+
+/// The next page of a run's open jobs.
+pub async fn of_run(postgres: &Postgres, run: i64, after: i64) -> Result<Vec<Entry>, PostgresError> {
+    let sql = "select * from syncfleet.entries(array(
+                   select id from syncfleet.jobs where run_id = $1 and outcome is null and id > $2
+                   order by id limit 1000
+               )) order by id";
+    postgres.fetch(|| sqlx::query_as(sql).bind(run).bind(after)).await
+}

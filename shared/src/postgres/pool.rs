@@ -1,0 +1,245 @@
+//! Connections and transactions.
+//!
+//! A connection returns to the pool only after its transaction has ended cleanly. One that was
+//! dropped halfway, by a timeout or a cancelled job, is closed, so nobody inherits its state.
+
+use std::{sync::Arc, time::Duration};
+
+use deadpool::managed::{self, Metrics, Object, Pool, PoolError, RecycleResult};
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, FromRow, PgConnection,
+    postgres::{PgArguments, PgConnectOptions, PgRow},
+    query::QueryAs,
+};
+use tokio::time::timeout;
+
+use super::PostgresError;
+use crate::health::Health;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const CONFLICT_TRIES: u32 = 5;
+
+struct Connector(PgConnectOptions);
+
+/// The connection is missing while a transaction has it.
+type Place = Option<PgConnection>;
+
+impl managed::Manager for Connector {
+    type Type = Place;
+    type Error = PostgresError;
+
+    async fn create(&self) -> Result<Place, PostgresError> {
+        Ok(None)
+    }
+
+    async fn recycle(&self, _: &mut Place, _: &Metrics) -> RecycleResult<PostgresError> {
+        Ok(())
+    }
+}
+
+/// Takes no connection or transaction from a caller, so nothing of ours can join one of theirs.
+#[derive(Clone)]
+pub struct Postgres {
+    pool: Pool<Connector>,
+    lease: Duration,
+    health: Arc<Health>,
+}
+
+impl Postgres {
+    pub fn new(url: &str, connections: usize, lease: Duration) -> Result<Self, PostgresError> {
+        if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
+            return Err(PostgresError::Url);
+        }
+        let options: PgConnectOptions = url.parse().map_err(|_| PostgresError::Url)?;
+        let name = options.get_application_name().unwrap_or("syncfleet").to_owned();
+        let options = options
+            .application_name(&name)
+            .statement_cache_capacity(0)
+            // PgBouncer refuses this start-up parameter.
+            .extra_float_digits(None)
+            .disable_statement_logging();
+        Self::with(options, connections, lease, Arc::new(Health::new("PostgreSQL")))
+    }
+
+    fn with(
+        options: PgConnectOptions,
+        connections: usize,
+        lease: Duration,
+        health: Arc<Health>,
+    ) -> Result<Self, PostgresError> {
+        let pool = Pool::builder(Connector(options))
+            .max_size(connections)
+            .queue_mode(managed::QueueMode::Lifo)
+            .build()
+            .map_err(|_| PostgresError::Url)?;
+        Ok(Self { pool, lease, health })
+    }
+
+    pub(crate) fn apart(&self) -> Result<Self, PostgresError> {
+        Self::with(self.pool.manager().0.clone(), 1, self.lease, self.health.clone())
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.health.is_up()
+    }
+
+    /// How long one of our own statements may take: it can wait one lease for a frozen worker.
+    pub fn patience(&self) -> Duration {
+        self.lease + CONNECT_TIMEOUT
+    }
+
+    /// Begins a transaction that PostgreSQL ends if this process leaves it idle for a lease.
+    pub async fn begin(&self) -> Result<Tx, PostgresError> {
+        self.begin_with(self.lease, None).await
+    }
+
+    /// Begins a transaction with other limits. An `idle` of zero is no limit.
+    pub async fn begin_with(
+        &self,
+        idle: Duration,
+        statement: Option<Duration>,
+    ) -> Result<Tx, PostgresError> {
+        let millis = |limit: Duration| limit.as_millis().min(i32::MAX as u128);
+        let mut begin = format!(
+            "begin isolation level read committed; set local idle_in_transaction_session_timeout = {}",
+            millis(idle)
+        );
+        if let Some(limit) = statement {
+            begin += &format!("; set local statement_timeout = {}", millis(limit));
+        }
+        let mut place = self.pool.get().await.map_err(|error| match error {
+            PoolError::Backend(error) => error,
+            _ => PostgresError::Timeout,
+        })?;
+
+        // BEGIN doubles as the test of an idle connection, which may have died in silence.
+        if let Some(mut connection) = place.take()
+            && command(&mut connection, &begin, CONNECT_TIMEOUT).await.is_ok()
+        {
+            return Ok(Tx { connection, place, postgres: self.clone() });
+        }
+        let fresh = async {
+            let connect = timeout(CONNECT_TIMEOUT, self.pool.manager().0.connect());
+            let mut connection = connect.await.map_err(|_| PostgresError::Timeout)??;
+            command(&mut connection, &begin, CONNECT_TIMEOUT).await?;
+            Ok(connection)
+        };
+        let connection = fresh.await.inspect_err(|error| self.note(error))?;
+        Ok(Tx { connection, place, postgres: self.clone() })
+    }
+
+    /// Runs one statement in a transaction of its own, again if it loses a deadlock.
+    pub async fn fetch<'q, T>(
+        &self,
+        query: impl Fn() -> QueryAs<'q, sqlx::Postgres, T, PgArguments>,
+    ) -> Result<Vec<T>, PostgresError>
+    where
+        T: for<'r> FromRow<'r, PgRow> + Send + Unpin,
+    {
+        let mut tries = 1;
+        loop {
+            let mut tx = self.begin().await?;
+            match tx.fetch(query()).await {
+                Ok(rows) => return tx.commit().await.map(|()| rows),
+                Err(error) => {
+                    tx.abandon(&error).await;
+                    if !error.is_conflict() || tries == CONFLICT_TRIES {
+                        return Err(error);
+                    }
+                }
+            }
+            tries += 1;
+        }
+    }
+
+    pub async fn ping(&self) -> Result<(), PostgresError> {
+        let query = || sqlx::query_as::<_, ()>("select from syncfleet.settings");
+        match self.fetch(query).await {
+            Err(error) if error.code().as_deref() == Some("42P01") => Err(PostgresError::NotMigrated),
+            answer => answer.map(drop),
+        }
+    }
+
+    fn note(&self, error: &PostgresError) {
+        if error.is_outage() {
+            self.health.failed(error);
+        }
+    }
+}
+
+async fn command(
+    connection: &mut PgConnection,
+    sql: &str,
+    limit: Duration,
+) -> Result<(), PostgresError> {
+    let done = sqlx::Executor::execute(connection, sqlx::raw_sql(AssertSqlSafe(sql)));
+    timeout(limit, done).await.map_err(|_| PostgresError::Timeout)??;
+    Ok(())
+}
+
+/// An open transaction. Dropping it closes its connection, which rolls it back.
+pub struct Tx {
+    connection: PgConnection,
+    place: Object<Connector>,
+    postgres: Postgres,
+}
+
+impl Tx {
+    /// For the user's SQL, and for whatever may outlast [`Postgres::patience`].
+    pub fn connection(&mut self) -> &mut PgConnection {
+        &mut self.connection
+    }
+
+    /// Runs one of our own statements.
+    pub async fn fetch<T>(
+        &mut self,
+        query: QueryAs<'_, sqlx::Postgres, T, PgArguments>,
+    ) -> Result<Vec<T>, PostgresError>
+    where
+        T: for<'r> FromRow<'r, PgRow> + Send + Unpin,
+    {
+        let rows = query.persistent(false).fetch_all(&mut self.connection);
+        let rows = timeout(self.postgres.patience(), rows).await;
+        rows.map_err(|_| PostgresError::Timeout)
+            .and_then(|rows| Ok(rows?))
+            .inspect_err(|error| self.postgres.note(error))
+    }
+
+    /// As [`Tx::fetch`], for a statement that gives one row.
+    pub async fn fetch_one<T>(
+        &mut self,
+        query: QueryAs<'_, sqlx::Postgres, T, PgArguments>,
+    ) -> Result<T, PostgresError>
+    where
+        T: for<'r> FromRow<'r, PgRow> + Send + Unpin,
+    {
+        self.fetch(query).await?.pop().ok_or(sqlx::Error::RowNotFound.into())
+    }
+
+    /// After an error here, the transaction may or may not have committed.
+    pub async fn commit(self) -> Result<(), PostgresError> {
+        self.end("commit").await
+    }
+
+    pub async fn rollback(self) {
+        // If this fails the connection is closed, which has the same effect.
+        let _ = self.end("rollback").await;
+    }
+
+    /// Rolls back after `error`, and keeps the connection only if it can still be trusted.
+    pub async fn abandon(self, error: &PostgresError) {
+        if error.is_outage() {
+            self.postgres.note(error);
+        } else {
+            self.rollback().await;
+        }
+    }
+
+    async fn end(self, sql: &str) -> Result<(), PostgresError> {
+        let Self { mut connection, mut place, postgres } = self;
+        command(&mut connection, sql, postgres.patience()).await.inspect_err(|error| postgres.note(error))?;
+        postgres.health.answered();
+        *place = Some(connection);
+        Ok(())
+    }
+}

@@ -1,0 +1,23 @@
+//! The keys that Rust names. Scripts derive the rest from these, in `lua/include/keys.lua`.
+
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct Keys {
+    prefix: Arc<str>,
+}
+
+impl Keys {
+    pub fn new(prefix: &str) -> Self {
+        Self { prefix: prefix.into() }
+    }
+
+    /// The two keys that every script declares.
+    pub fn declared(&self, provider: &str) -> [String; 2] {
+        ["budget", "absent"].map(|name| format!("{}:{{{provider}}}:{name}", self.prefix))
+    }
+
+    pub fn wake_channel(&self) -> String {
+        format!("{}:wake", self.prefix)
+    }
+}

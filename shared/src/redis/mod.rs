@@ -1,0 +1,72 @@
+//! Redis: who works, and when.
+//!
+//! Each transition is one Lua file in `lua/`, with one typed function in `queue` or `budget`.
+
+mod address;
+mod budget;
+mod keys;
+mod link;
+mod queue;
+mod script;
+mod settings;
+mod wakes;
+
+use std::{sync::Arc, time::Duration};
+
+pub use budget::{Admission, Ask, Budget, CallReport, Heard, QueueDepth, Snapshot, Spent};
+pub use queue::{Claim, Claimed, Due, Place, Settlement};
+pub use wakes::{Wake, Wakes};
+
+use self::{address::Address, keys::Keys, link::Link};
+use crate::health::Health;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RedisError {
+    #[error("REDIS_URL: {0}")]
+    Url(String),
+    #[error("Redis may evict keys (maxmemory-policy is {0}), which would lose locks: set it to noeviction")]
+    MayEvict(String),
+    #[error("no sentinel names a primary for `{0}`")]
+    NoPrimary(String),
+    #[error("Redis did not answer in time")]
+    Timeout,
+    #[error("Redis: {0}")]
+    Command(#[from] redis::RedisError),
+}
+
+impl RedisError {
+    /// Whether waiting can help.
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Self::Url(_) | Self::MayEvict(_) => false,
+            Self::NoPrimary(_) | Self::Timeout => true,
+            Self::Command(error) => {
+                error.kind() != redis::ErrorKind::AuthenticationFailed && error.code() != Some("NOAUTH")
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Redis {
+    link: Arc<Link>,
+    keys: Keys,
+}
+
+impl Redis {
+    pub fn new(url: &str, prefix: &str, heartbeat: Duration) -> Result<Self, RedisError> {
+        // A silent connection must be given up while there is time to renew on another.
+        let timeout = heartbeat.clamp(Duration::from_secs(1), Duration::from_secs(3));
+        let link = Link::new(Address::parse(url)?, timeout, Arc::new(Health::new("Redis")));
+        Ok(Self { link: Arc::new(link), keys: Keys::new(prefix) })
+    }
+
+    pub(crate) fn apart(&self) -> Self {
+        Self { link: Arc::new(self.link.apart()), keys: self.keys.clone() }
+    }
+
+    pub async fn ping(&self) -> Result<(), RedisError> {
+        // Unlike PING, this asks one node of a Cluster rather than all.
+        self.link.query(redis::cmd("EXISTS").arg(self.keys.wake_channel())).await
+    }
+}

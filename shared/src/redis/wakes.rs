@@ -1,0 +1,76 @@
+//! The channel on which scripts wake the workers, so that none has to poll.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use redis::aio::PubSub;
+use tokio::time::{sleep, timeout};
+
+use super::{Redis, RedisError, address::Node};
+
+/// How long the subscription may be quiet before it is tested.
+const QUIET: Duration = Duration::from_secs(3);
+/// No provider can have this name.
+const EVERYTHING: &str = "*";
+
+pub enum Wake {
+    Provider(String),
+    /// Wakes may have been missed, or the fleet's limits have changed.
+    Everything,
+}
+
+pub struct Wakes {
+    redis: Redis,
+    subscription: Option<(PubSub, Node)>,
+}
+
+impl Redis {
+    pub fn wakes(&self) -> Wakes {
+        Wakes { redis: self.clone(), subscription: None }
+    }
+
+    pub async fn wake_everything(&self) -> Result<(), RedisError> {
+        self.link.query(redis::cmd("PUBLISH").arg(self.keys.wake_channel()).arg(EVERYTHING)).await
+    }
+}
+
+impl Wakes {
+    /// Subscribes again whenever it must, so it never fails.
+    pub async fn next(&mut self) -> Wake {
+        loop {
+            match self.listen().await {
+                Ok(wake) => return wake,
+                Err(error) => {
+                    tracing::debug!(%error, "lost the wake channel");
+                    self.subscription = None;
+                    self.redis.link.prefer_next();
+                    sleep(Duration::from_millis(250)).await;
+                }
+            }
+        }
+    }
+
+    async fn listen(&mut self) -> Result<Wake, RedisError> {
+        let link = &self.redis.link;
+        while let Some((subscription, node)) = &mut self.subscription {
+            let heard = timeout(QUIET, subscription.on_message().next()).await;
+            if let Ok(message) = heard {
+                let name: String = message.ok_or(RedisError::Timeout)?.get_payload()?;
+                return Ok(if name == EVERYTHING { Wake::Everything } else { Wake::Provider(name) });
+            }
+            link.within(async { Ok(subscription.ping::<()>().await?) }).await?;
+            if link.node().await.is_ok_and(|primary| primary != *node) {
+                self.subscription = None;
+            }
+        }
+
+        let node = link.node().await?;
+        let subscription = link.within(async {
+            let mut subscription = link.address.client(&node, &link.address.login)?.get_async_pubsub().await?;
+            subscription.subscribe(self.redis.keys.wake_channel()).await?;
+            Ok(subscription)
+        });
+        self.subscription = Some((subscription.await?, node));
+        Ok(Wake::Everything)
+    }
+}

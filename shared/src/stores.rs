@@ -1,0 +1,127 @@
+//! The config and both stores: what every process and operation works with.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{
+    config::Config,
+    entry::Entry,
+    postgres::{Postgres, PostgresError, budgets, entries},
+    redis::{Redis, RedisError},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(transparent)]
+    Postgres(#[from] PostgresError),
+    #[error(transparent)]
+    Redis(#[from] RedisError),
+}
+
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Postgres(error.into())
+    }
+}
+
+#[derive(Clone)]
+pub struct Stores {
+    pub config: Arc<Config>,
+    pub postgres: Postgres,
+    pub redis: Redis,
+}
+
+impl Stores {
+    /// Checks the URLs. Connections are made when they are first needed.
+    pub fn new(config: Arc<Config>, database_url: &str, redis_url: &str) -> Result<Self, StoreError> {
+        // Fails only if the application has already chosen one.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let fleet = &config.fleet;
+        let postgres = Postgres::new(database_url, fleet.database_connections, fleet.lease.ttl())?;
+        let redis = Redis::new(redis_url, &fleet.prefix, fleet.lease.heartbeat())?;
+        Ok(Self { config, postgres, redis })
+    }
+
+    /// The same stores over connections of their own, for use on another runtime.
+    pub fn apart(&self) -> Result<Self, StoreError> {
+        let (postgres, redis) = (self.postgres.apart()?, self.redis.apart());
+        Ok(Self { config: self.config.clone(), postgres, redis })
+    }
+
+    /// The names of the tasks in each provider's queues, `default` included.
+    pub fn queues(&self) -> BTreeMap<&str, Vec<&str>> {
+        let mut queues = BTreeMap::<_, Vec<_>>::new();
+        for task in self.config.tasks.values() {
+            queues.entry(task.queue()).or_default().push(task.name.as_str());
+        }
+        queues
+    }
+
+    /// Makes Redis agree with these entries. Returns how many jobs it was lacking.
+    pub async fn apply(&self, entries: &[Entry]) -> Result<usize, RedisError> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for entry in entries {
+            let group = (entry.due.is_some(), entry.task.as_str(), entry.is_closing());
+            groups.entry(group).or_default().push((entry.due.unwrap_or(0), entry.member()));
+        }
+        let mut added = 0;
+        for ((queued, task, _), jobs) in groups {
+            // A process that knows the task will find these in its rescan.
+            let Some(task) = self.config.tasks.get(task) else { continue };
+            if queued {
+                added += self.redis.push(task.queue(), &jobs).await?;
+            } else {
+                self.redis.remove(task.queue(), &jobs).await?;
+            }
+        }
+        Ok(added)
+    }
+
+    /// Tells Redis of what was just committed, and says whether it heard. If not, the rescan will.
+    pub async fn announce(&self, entries: &[Entry]) -> bool {
+        self.apply(entries).await.inspect_err(left_to_rescan).is_ok()
+    }
+
+    /// As [`Stores::announce`], for the ids that a transition returned.
+    pub async fn announce_jobs(&self, jobs: &[i64]) {
+        if !jobs.is_empty()
+            && let Ok(entries) = entries::of_jobs(&self.postgres, jobs).await.inspect_err(left_to_rescan)
+        {
+            self.announce(&entries).await;
+        }
+    }
+
+    /// Gives Redis the pauses, hold and spent quota that PostgreSQL has for a provider.
+    pub async fn restore_budget(&self, provider: &str) -> Result<(), StoreError> {
+        let saved = budgets::load(&self.postgres, provider).await?;
+        Ok(self.redis.restore(provider, &saved).await?)
+    }
+
+    /// Whether both stores answer, and the schema is there.
+    pub async fn ready(&self) -> Result<(), StoreError> {
+        let (postgres, redis) = tokio::join!(self.postgres.ping(), self.redis.ping());
+        postgres?;
+        Ok(redis?)
+    }
+
+    /// Waits until both stores answer, and refuses those that cannot keep our promises.
+    pub async fn await_usable(&self) -> Result<(), StoreError> {
+        let pause = || tokio::time::sleep(std::time::Duration::from_millis(500));
+        while let Err(error) = self.redis.check_settings().await {
+            if !error.is_outage() {
+                return Err(error.into());
+            }
+            pause().await;
+        }
+        while let Err(error) = self.postgres.ping().await {
+            if !error.is_outage() {
+                return Err(error.into());
+            }
+            pause().await;
+        }
+        Ok(())
+    }
+}
+
+fn left_to_rescan(error: &impl std::fmt::Display) {
+    tracing::warn!(%error, "the work is saved but not queued yet: a coordinator will queue it");
+}
