@@ -1,10 +1,23 @@
 //! What workers and coordinators have in common: the config, the model and the two stores.
 
 pub mod config;
+pub mod entry;
 pub mod failure;
+mod health;
 pub mod json;
 pub mod limits;
+mod locked;
+pub mod operations;
+pub mod postgres;
+pub mod redis;
 pub mod retry;
 pub mod scope;
+pub mod settings;
+pub mod shutdown;
 pub mod sql;
+mod stores;
+pub mod telemetry;
 pub mod template;
+
+pub use locked::locked;
+pub use stores::{StoreError, Stores};

@@ -23,6 +23,16 @@ impl From<sqlx::Error> for StoreError {
     }
 }
 
+impl StoreError {
+    /// Whether waiting can help.
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Self::Postgres(error) => error.is_outage(),
+            Self::Redis(error) => error.is_outage(),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Stores {
     pub config: Arc<Config>,
@@ -32,7 +42,11 @@ pub struct Stores {
 
 impl Stores {
     /// Checks the URLs. Connections are made when they are first needed.
-    pub fn new(config: Arc<Config>, database_url: &str, redis_url: &str) -> Result<Self, StoreError> {
+    pub fn new(
+        config: Arc<Config>,
+        database_url: &str,
+        redis_url: &str,
+    ) -> Result<Self, StoreError> {
         // Fails only if the application has already chosen one.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let fleet = &config.fleet;
@@ -84,7 +98,8 @@ impl Stores {
     /// As [`Stores::announce`], for the ids that a transition returned.
     pub async fn announce_jobs(&self, jobs: &[i64]) {
         if !jobs.is_empty()
-            && let Ok(entries) = entries::of_jobs(&self.postgres, jobs).await.inspect_err(left_to_rescan)
+            && let Ok(entries) =
+                entries::of_jobs(&self.postgres, jobs).await.inspect_err(left_to_rescan)
         {
             self.announce(&entries).await;
         }

@@ -3,8 +3,16 @@
 use crate::postgres::{PostgresError, Tx};
 
 /// One entry for each run, or a single one if there are none.
-pub async fn record(tx: &mut Tx, actor: &str, operation: &str, name: &str, runs: &[i64]) -> Result<(), PostgresError> {
+pub async fn record(
+    tx: &mut Tx,
+    actor: &str,
+    operation: &str,
+    name: &str,
+    runs: &[i64],
+) -> Result<(), PostgresError> {
     let sql = "insert into syncfleet.audit (actor, operation, name, run_id)
                select $1, $2, $3, run from (select) always left join unnest($4::bigint[]) run on true";
-    tx.fetch(sqlx::query_as::<_, ()>(sql).bind(actor).bind(operation).bind(name).bind(runs)).await.map(drop)
+    tx.fetch(sqlx::query_as::<_, ()>(sql).bind(actor).bind(operation).bind(name).bind(runs))
+        .await
+        .map(drop)
 }

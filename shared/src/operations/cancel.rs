@@ -7,7 +7,8 @@ use crate::{StoreError, Stores, postgres::entries};
 pub async fn cancel(stores: &Stores, run: i64, actor: &str) -> Result<(), OperationError> {
     let sql = "select task, outcome from syncfleet.jobs where id = $1 and run_id is null";
     let read = async || {
-        let rows = stores.postgres.fetch(|| sqlx::query_as::<_, (String, Option<String>)>(sql).bind(run));
+        let rows =
+            stores.postgres.fetch(|| sqlx::query_as::<_, (String, Option<String>)>(sql).bind(run));
         rows.await?.pop().ok_or_else(|| OperationError::no_run(run))
     };
     let (task, _) = read().await?;
@@ -21,7 +22,11 @@ pub async fn cancel(stores: &Stores, run: i64, actor: &str) -> Result<(), Operat
 }
 
 /// Cancels the runs that a task has open now, known to this config or not. Returns their ids.
-pub async fn cancel_task(stores: &Stores, task: &str, actor: &str) -> Result<Vec<i64>, OperationError> {
+pub async fn cancel_task(
+    stores: &Stores,
+    task: &str,
+    actor: &str,
+) -> Result<Vec<i64>, OperationError> {
     // Newest first, so that a follower does not take the slot of the run cancelled before it.
     let sql = "select id from syncfleet.jobs
                where task = $1 and outcome is null and (routed or not routed) and run_id is null and stop is null
@@ -39,7 +44,12 @@ pub async fn cancel_task(stores: &Stores, task: &str, actor: &str) -> Result<Vec
     Ok(cancelled)
 }
 
-async fn cancel_all(stores: &Stores, task: &str, runs: &[i64], actor: &str) -> Result<Vec<i64>, StoreError> {
+async fn cancel_all(
+    stores: &Stores,
+    task: &str,
+    runs: &[i64],
+    actor: &str,
+) -> Result<Vec<i64>, StoreError> {
     let sql = "select id, syncfleet.cancel_run(id) from (
                    select id from syncfleet.jobs where id = any($1) order by scope nulls first, id desc
                ) run";

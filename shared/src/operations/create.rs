@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::{OperationError, audit, route};
 use crate::{
     Stores,
-    config::{Config, Kind, Task},
+    config::{Config, Kind, ParamsError, Task},
     entry::Entry,
     json,
     postgres::{PostgresError, Tx},
@@ -45,24 +45,31 @@ pub struct NewRun {
 }
 
 impl NewRun {
-    pub fn new(config: &Config, task: &Task, params: Map<String, Value>) -> Result<Self, OperationError> {
-        let params = config.accept_params(task, params).map_err(|error| OperationError::Invalid(error.to_string()))?;
+    pub fn new(
+        config: &Config,
+        task: &Task,
+        params: Map<String, Value>,
+    ) -> Result<Self, OperationError> {
+        let params = config.accept_params(task, params).map_err(|error| match error {
+            ParamsError::TooLarge { .. } => OperationError::TooLarge(error.to_string()),
+            _ => OperationError::Invalid(error.to_string()),
+        })?;
         let place = match task.kind {
             Kind::Sync => Some(scope::scope(&task.name, &params)),
-            Kind::Action => route::lock(task, &params).map_err(|failure| OperationError::Invalid(failure.message))?,
+            Kind::Action => route::lock(task, &params)
+                .map_err(|failure| OperationError::Invalid(failure.message))?,
         };
         let params = json::to_json(&Value::Object(params));
-        let limit = config.fleet.limits.params;
-        if params.len() > limit {
-            let size = params.len();
-            return Err(OperationError::TooLarge(format!("params take {size} bytes, over the limit of {limit}")));
-        }
         Ok(Self { params, place, idempotency_key: None, run_at: None, options: Map::new() })
     }
 
     pub fn idempotency_key(mut self, key: Option<String>) -> Result<Self, OperationError> {
-        if key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len()) || key.contains('\0')) {
-            let rule = format!("an idempotency key takes 1 to {MAX_KEY_BYTES} bytes, none of them U+0000");
+        if key
+            .as_ref()
+            .is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len()) || key.contains('\0'))
+        {
+            let rule =
+                format!("an idempotency key takes 1 to {MAX_KEY_BYTES} bytes, none of them U+0000");
             return Err(OperationError::Invalid(rule));
         }
         self.idempotency_key = key;
@@ -131,7 +138,11 @@ impl<'a> Batch<'a> {
     }
 
     /// Answers for each run, in order. Only a sync that is wanted now, and not by `enqueue`, can be refused.
-    pub async fn insert(&mut self, tx: &mut Tx, runs: &[NewRun]) -> Result<Vec<Creation>, PostgresError> {
+    pub async fn insert(
+        &mut self,
+        tx: &mut Tx,
+        runs: &[NewRun],
+    ) -> Result<Vec<Creation>, PostgresError> {
         if self.task.kind == Kind::Action {
             return self.insert_all(tx, runs).await;
         }
@@ -174,7 +185,11 @@ impl<'a> Batch<'a> {
     }
 
     /// Actions go in ready for their queue. Syncs are left for routing, which gives them their turn.
-    async fn insert_all(&mut self, tx: &mut Tx, runs: &[NewRun]) -> Result<Vec<Creation>, PostgresError> {
+    async fn insert_all(
+        &mut self,
+        tx: &mut Tx,
+        runs: &[NewRun],
+    ) -> Result<Vec<Creation>, PostgresError> {
         let sql = "
             with asked as materialized (
                 select nextval('syncfleet.jobs_id_seq') as id, params, lock, key, options,
@@ -200,7 +215,9 @@ impl<'a> Batch<'a> {
             .bind(routed)
             .bind(!self.task.on_failure.is_empty())
             .bind(runs.iter().map(|run| run.params.as_str()).collect::<Vec<_>>())
-            .bind(runs.iter().map(|run| run.place.as_deref().filter(|_| routed)).collect::<Vec<_>>())
+            .bind(
+                runs.iter().map(|run| run.place.as_deref().filter(|_| routed)).collect::<Vec<_>>(),
+            )
             .bind(runs.iter().map(|run| run.idempotency_key.as_deref()).collect::<Vec<_>>())
             .bind(runs.iter().map(|run| run.run_at).collect::<Vec<_>>())
             .bind(runs.iter().map(NewRun::options).collect::<Vec<_>>());

@@ -13,7 +13,12 @@ pub async fn pause(stores: &Stores, name: &str, actor: &str) -> Result<(), Opera
 }
 
 /// With `clear_hold`, also ends the hold of the provider, or of the task's provider.
-pub async fn resume(stores: &Stores, name: &str, clear_hold: bool, actor: &str) -> Result<(), OperationError> {
+pub async fn resume(
+    stores: &Stores,
+    name: &str,
+    clear_hold: bool,
+    actor: &str,
+) -> Result<(), OperationError> {
     let queue = queue_of(stores, name)?;
     let mut tx = stores.postgres.begin().await?;
     set_paused(&mut tx, name, false).await?;
@@ -34,8 +39,12 @@ fn queue_of<'a>(stores: &'a Stores, name: &'a str) -> Result<&'a str, OperationE
         return Ok(name);
     }
     config.tasks.get(name).map(|task| task.queue()).ok_or_else(|| {
-        let known: Vec<_> = config.providers.keys().chain(config.tasks.keys()).map(String::as_str).collect();
-        OperationError::NotFound(format!("{name:?} is no provider or task; there are: {}", known.join(", ")))
+        let known: Vec<_> =
+            config.providers.keys().chain(config.tasks.keys()).map(String::as_str).collect();
+        OperationError::NotFound(format!(
+            "{name:?} is no provider or task; there are: {}",
+            known.join(", ")
+        ))
     })
 }
 

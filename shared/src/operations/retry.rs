@@ -22,7 +22,11 @@ pub async fn retry(stores: &Stores, run: i64, actor: &str) -> Result<i64, Operat
 
 /// Retries a task's failed runs that have not been retried; of a sync, the latest of each scope that
 /// is still `failed` and not active. Returns each failed run with its new one.
-pub async fn retry_task(stores: &Stores, task: &str, actor: &str) -> Result<Vec<(i64, i64)>, OperationError> {
+pub async fn retry_task(
+    stores: &Stores,
+    task: &str,
+    actor: &str,
+) -> Result<Vec<(i64, i64)>, OperationError> {
     stores.config.task(task).map_err(|error| OperationError::NotFound(error.to_string()))?;
     let sql = "
         select id from syncfleet.jobs run
@@ -52,7 +56,8 @@ pub async fn retry_task(stores: &Stores, task: &str, actor: &str) -> Result<Vec<
 
 async fn retry_in(tx: &mut Tx, run: i64, actor: &str) -> Result<i64, OperationError> {
     let sql = "select verdict, run_id, coalesce(detail, '') from syncfleet.retry_run($1)";
-    let (verdict, other, detail): (String, Option<i64>, String) = tx.fetch_one(sqlx::query_as(sql).bind(run)).await?;
+    let (verdict, other, detail): (String, Option<i64>, String) =
+        tx.fetch_one(sqlx::query_as(sql).bind(run)).await?;
     match (verdict.as_str(), other) {
         ("created", Some(new)) => {
             audit::record(tx, actor, "retry", &detail, &[new]).await?;
@@ -60,7 +65,9 @@ async fn retry_in(tx: &mut Tx, run: i64, actor: &str) -> Result<i64, OperationEr
         }
         ("seen", Some(new)) => Ok(new),
         ("active", Some(active)) => Err(OperationError::Active { scope: detail, run: active }),
-        ("refused", _) => Err(OperationError::Conflict(format!("run {run} cannot be retried: {detail}"))),
+        ("refused", _) => {
+            Err(OperationError::Conflict(format!("run {run} cannot be retried: {detail}")))
+        }
         _ => Err(OperationError::no_run(run)),
     }
 }

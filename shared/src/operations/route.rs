@@ -35,13 +35,16 @@ pub async fn route(stores: &Stores, tasks: &[&Task]) -> Result<usize, StoreError
     let names: Vec<_> = tasks.iter().map(|task| task.name.as_str()).collect();
     let syncs: Vec<_> = tasks.iter().map(|task| task.kind == Kind::Sync).collect();
     let mut tx = stores.postgres.begin().await?;
-    let picked: Vec<(i64, String, String)> = tx.fetch(sqlx::query_as(PICK).bind(names).bind(syncs)).await?;
+    let picked: Vec<(i64, String, String)> =
+        tx.fetch(sqlx::query_as(PICK).bind(names).bind(syncs)).await?;
 
     let (mut actions, mut syncs, mut touched) = (Vec::new(), Vec::new(), Vec::new());
     for (id, name, params) in &picked {
         let Some(task) = stores.config.tasks.get(name) else { continue };
         let checked = match json::parse_stored(params) {
-            Ok(Value::Object(params)) => NewRun::new(&stores.config, task, params).map_err(|error| error.to_string()),
+            Ok(Value::Object(params)) => {
+                NewRun::new(&stores.config, task, params).map_err(|error| error.to_string())
+            }
             Ok(_) => Err("params must be an object".to_owned()),
             Err(error) => Err(format!("params: {error}")),
         };
@@ -55,12 +58,13 @@ pub async fn route(stores: &Stores, tasks: &[&Task]) -> Result<usize, StoreError
     // Scopes are always locked in the same order.
     syncs.sort_by(|(a, _, first), (b, _, second)| (&first.place, a).cmp(&(&second.place, b)));
     for (id, task, run) in &syncs {
-        let query = sqlx::query_as("select unnest(syncfleet.route_sync($1, $2, $3, $4::jsonb, $5))")
-            .bind(id)
-            .bind(&task.name)
-            .bind(&run.place)
-            .bind(&run.params)
-            .bind(!task.on_failure.is_empty());
+        let query =
+            sqlx::query_as("select unnest(syncfleet.route_sync($1, $2, $3, $4::jsonb, $5))")
+                .bind(id)
+                .bind(&task.name)
+                .bind(&run.place)
+                .bind(&run.params)
+                .bind(!task.on_failure.is_empty());
         touched.extend(tx.fetch::<(i64,)>(query).await?.into_iter().map(|(id,)| id));
     }
 
@@ -70,7 +74,10 @@ pub async fn route(stores: &Stores, tasks: &[&Task]) -> Result<usize, StoreError
     Ok(picked.len())
 }
 
-async fn route_actions(tx: &mut Tx, actions: &[(i64, &Task, NewRun)]) -> Result<Vec<i64>, PostgresError> {
+async fn route_actions(
+    tx: &mut Tx,
+    actions: &[(i64, &Task, NewRun)],
+) -> Result<Vec<i64>, PostgresError> {
     let sql = "
         update syncfleet.jobs job
         set routed = true, lock = run.lock, has_on_failure = run.has_on_failure,
@@ -79,12 +86,16 @@ async fn route_actions(tx: &mut Tx, actions: &[(i64, &Task, NewRun)]) -> Result<
         where job.id = run.id and job.id = any($1)";
     let ids: Vec<_> = actions.iter().map(|(id, ..)| *id).collect();
     // Only a task that declares params can have had defaults filled in.
-    let params = actions.iter().map(|(_, task, run)| (!task.params.is_empty()).then_some(run.params.as_str()));
+    let params = actions
+        .iter()
+        .map(|(_, task, run)| (!task.params.is_empty()).then_some(run.params.as_str()));
     if !ids.is_empty() {
         let query = sqlx::query_as::<_, ()>(sql)
             .bind(&ids)
             .bind(actions.iter().map(|(.., run)| run.place.as_deref()).collect::<Vec<_>>())
-            .bind(actions.iter().map(|(_, task, _)| !task.on_failure.is_empty()).collect::<Vec<_>>())
+            .bind(
+                actions.iter().map(|(_, task, _)| !task.on_failure.is_empty()).collect::<Vec<_>>(),
+            )
             .bind(params.collect::<Vec<_>>());
         tx.fetch(query).await?;
     }
@@ -92,7 +103,12 @@ async fn route_actions(tx: &mut Tx, actions: &[(i64, &Task, NewRun)]) -> Result<
 }
 
 /// Fails a run whose params its task does not accept.
-async fn refuse(tx: &mut Tx, run: i64, task: &Task, cause: String) -> Result<Vec<i64>, PostgresError> {
+async fn refuse(
+    tx: &mut Tx,
+    run: i64,
+    task: &Task,
+    cause: String,
+) -> Result<Vec<i64>, PostgresError> {
     let sql = "update syncfleet.jobs set has_on_failure = $2 where id = $1";
     tx.fetch(sqlx::query_as::<_, ()>(sql).bind(run).bind(!task.on_failure.is_empty())).await?;
     let sql = "select syncfleet.finish_run($1, 'failed', syncfleet.failure('request', $2))";

@@ -22,7 +22,11 @@ pub async fn load(postgres: &Postgres, provider: &str) -> Result<String, Postgre
 }
 
 /// Keeps whichever is further along, so that workers can save in any order.
-pub async fn save(postgres: &Postgres, provider: &str, budget: &Budget) -> Result<(), PostgresError> {
+pub async fn save(
+    postgres: &Postgres,
+    provider: &str,
+    budget: &Budget,
+) -> Result<(), PostgresError> {
     let sql = "
         with hold as (
             insert into syncfleet.budgets as saved values ($1, $2, $3, $4)

@@ -18,7 +18,11 @@ pub async fn within(tx: &mut Tx, jobs: &[i64]) -> Result<Vec<Entry>, PostgresErr
 }
 
 /// The next page of a run's open jobs.
-pub async fn of_run(postgres: &Postgres, run: i64, after: i64) -> Result<Vec<Entry>, PostgresError> {
+pub async fn of_run(
+    postgres: &Postgres,
+    run: i64,
+    after: i64,
+) -> Result<Vec<Entry>, PostgresError> {
     let sql = "select * from syncfleet.entries(array(
                    select id from syncfleet.jobs where run_id = $1 and outcome is null and id > $2
                    order by id limit 1000

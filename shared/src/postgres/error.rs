@@ -27,10 +27,14 @@ impl PostgresError {
     pub fn is_outage(&self) -> bool {
         match self {
             Self::Timeout => true,
-            Self::Query(sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::Protocol(_)) => true,
+            Self::Query(sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::Protocol(_)) => {
+                true
+            }
             // Connection, resources, shutdown, system; read-only; idle in a transaction.
             _ => self.code().is_some_and(|code| {
-                ["08", "53", "57P", "58", "25006", "25P03"].iter().any(|class| code.starts_with(class))
+                ["08", "53", "57P", "58", "25006", "25P03"]
+                    .iter()
+                    .any(|class| code.starts_with(class))
             }),
         }
     }

@@ -155,7 +155,9 @@ impl Postgres {
     pub async fn ping(&self) -> Result<(), PostgresError> {
         let query = || sqlx::query_as::<_, ()>("select from syncfleet.settings");
         match self.fetch(query).await {
-            Err(error) if error.code().as_deref() == Some("42P01") => Err(PostgresError::NotMigrated),
+            Err(error) if error.code().as_deref() == Some("42P01") => {
+                Err(PostgresError::NotMigrated)
+            }
             answer => answer.map(drop),
         }
     }
@@ -237,7 +239,9 @@ impl Tx {
 
     async fn end(self, sql: &str) -> Result<(), PostgresError> {
         let Self { mut connection, mut place, postgres } = self;
-        command(&mut connection, sql, postgres.patience()).await.inspect_err(|error| postgres.note(error))?;
+        command(&mut connection, sql, postgres.patience())
+            .await
+            .inspect_err(|error| postgres.note(error))?;
         postgres.health.answered();
         *place = Some(connection);
         Ok(())

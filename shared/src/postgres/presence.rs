@@ -58,7 +58,8 @@ pub async fn beat(
 
 /// The limits in force. A provider that no live worker knows is missing.
 pub async fn limits(postgres: &Postgres) -> Result<BTreeMap<String, Limits>, PostgresError> {
-    let sql = format!("with live as (select * from syncfleet.workers where expires_at > now()) {NEWEST}");
+    let sql =
+        format!("with live as (select * from syncfleet.workers where expires_at > now()) {NEWEST}");
     Ok(readable(postgres.fetch(|| sqlx::query_as(sqlx::AssertSqlSafe(sql.as_str()))).await?))
 }
 

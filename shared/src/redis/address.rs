@@ -2,8 +2,8 @@
 
 use percent_encoding::percent_decode_str;
 use redis::{
-    Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo, TlsCertificates,
-    io::tcp::TcpSettings,
+    Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo,
+    TlsCertificates, io::tcp::TcpSettings,
 };
 
 use super::RedisError;
@@ -39,7 +39,8 @@ fn decode(text: &str) -> String {
 impl Address {
     /// No error quotes the URL, since any part of a malformed one may be a password.
     pub fn parse(url: &str) -> Result<Self, RedisError> {
-        let schemes = "it must start with redis://, redis+sentinel:// or redis+cluster://, or rediss for TLS";
+        let schemes =
+            "it must start with redis://, redis+sentinel:// or redis+cluster://, or rediss for TLS";
         let (scheme, rest) = url.trim().split_once("://").ok_or_else(|| invalid(schemes))?;
         let (protocol, kind) = scheme.split_once('+').unwrap_or((scheme, ""));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -51,12 +52,15 @@ impl Address {
             ("redis" | "rediss", "") => (Topology::Standalone, 6379),
             ("redis" | "rediss", "cluster") => (Topology::Cluster, 6379),
             ("redis" | "rediss", "sentinel") => {
-                let name = path.next().ok_or_else(|| invalid("it must end in /NAME, the sentinels' name for the primary"))?;
+                let name = path.next().ok_or_else(|| {
+                    invalid("it must end in /NAME, the sentinels' name for the primary")
+                })?;
                 (Topology::Sentinel { name: decode(name) }, 26379)
             }
             _ => return Err(invalid(schemes)),
         };
-        let nodes: Vec<_> = hosts.split(',').map(|host| node(host, default_port)).collect::<Result<_, _>>()?;
+        let nodes: Vec<_> =
+            hosts.split(',').map(|host| node(host, default_port)).collect::<Result<_, _>>()?;
         if topology == Topology::Standalone && nodes.len() > 1 {
             return Err(invalid("several hosts need redis+sentinel:// or redis+cluster://"));
         }
@@ -64,7 +68,8 @@ impl Address {
         let mut login = RedisConnectionInfo::default().set_skip_set_lib_name();
         let mut sentinel_login = login.clone();
         if let Some(database) = path.next() {
-            login = login.set_db(database.parse().map_err(|_| invalid("the database must be a number"))?);
+            login = login
+                .set_db(database.parse().map_err(|_| invalid("the database must be a number"))?);
         }
         let (user, password) = user_info.split_once(':').unwrap_or((user_info, ""));
         if !user.is_empty() {
@@ -77,14 +82,26 @@ impl Address {
         let mut root_cert = None;
         for option in query.split('&').filter(|option| !option.is_empty()) {
             match option.split_once('=').map(|(name, value)| (name, decode(value))) {
-                Some(("sentinel_username", user)) => sentinel_login = sentinel_login.set_username(user),
-                Some(("sentinel_password", word)) => sentinel_login = sentinel_login.set_password(word),
-                Some(("sslrootcert", _)) if protocol != "rediss" => return Err(invalid("sslrootcert needs rediss")),
+                Some(("sentinel_username", user)) => {
+                    sentinel_login = sentinel_login.set_username(user)
+                }
+                Some(("sentinel_password", word)) => {
+                    sentinel_login = sentinel_login.set_password(word)
+                }
+                Some(("sslrootcert", _)) if protocol != "rediss" => {
+                    return Err(invalid("sslrootcert needs rediss"));
+                }
                 Some(("sslrootcert", path)) => {
                     let read = std::fs::read(&path);
-                    root_cert = Some(read.map_err(|error| invalid(format!("cannot read {path}: {error}")))?);
+                    root_cert = Some(
+                        read.map_err(|error| invalid(format!("cannot read {path}: {error}")))?,
+                    );
                 }
-                _ => return Err(invalid("its options are sslrootcert, sentinel_username and sentinel_password")),
+                _ => {
+                    return Err(invalid(
+                        "its options are sslrootcert, sentinel_username and sentinel_password",
+                    ));
+                }
             }
         }
         Ok(Self { topology, nodes, login, sentinel_login, tls: protocol == "rediss", root_cert })
@@ -95,16 +112,25 @@ impl Address {
     }
 
     pub fn certificates(&self) -> Option<TlsCertificates> {
-        self.root_cert.clone().map(|root| TlsCertificates { client_tls: None, root_cert: Some(root) })
+        self.root_cert
+            .clone()
+            .map(|root| TlsCertificates { client_tls: None, root_cert: Some(root) })
     }
 
-    pub fn info(&self, node: &Node, login: &RedisConnectionInfo) -> redis::RedisResult<ConnectionInfo> {
+    pub fn info(
+        &self,
+        node: &Node,
+        login: &RedisConnectionInfo,
+    ) -> redis::RedisResult<ConnectionInfo> {
         let (host, port) = node.clone();
         let address = match self.tls {
             true => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
             false => ConnectionAddr::Tcp(host, port),
         };
-        Ok(address.into_connection_info()?.set_redis_settings(login.clone()).set_tcp_settings(Self::tcp()))
+        Ok(address
+            .into_connection_info()?
+            .set_redis_settings(login.clone())
+            .set_tcp_settings(Self::tcp()))
     }
 
     pub fn client(&self, node: &Node, login: &RedisConnectionInfo) -> redis::RedisResult<Client> {
@@ -134,10 +160,15 @@ mod tests {
 
     #[test]
     fn a_sentinel_url_gives_hosts_name_database_and_both_logins() {
-        let address = Address::parse("rediss+sentinel://app:p%40ss@a,[::1]:5000/main/2?sentinel_password=x").unwrap();
+        let address =
+            Address::parse("rediss+sentinel://app:p%40ss@a,[::1]:5000/main/2?sentinel_password=x")
+                .unwrap();
         assert_eq!(address.topology, Topology::Sentinel { name: "main".into() });
         assert_eq!(address.nodes, [("a".to_owned(), 26379), ("::1".to_owned(), 5000)]);
-        assert_eq!((address.login.username(), address.login.password()), (Some("app"), Some("p@ss")));
+        assert_eq!(
+            (address.login.username(), address.login.password()),
+            (Some("app"), Some("p@ss"))
+        );
         assert_eq!((address.login.db(), address.sentinel_login.password()), (2, Some("x")));
         assert!(address.tls);
     }

@@ -47,7 +47,8 @@ pub(super) fn limits_argument(limits: &Limits) -> String {
         let interval = period * (1.0 + HEADROOM) / f64::from(rate.calls);
         let lateness = MAX_LATENESS.min(period * HEADROOM / 5.0);
         argument["interval"] = interval.into();
-        argument["tolerance"] = (interval * f64::from(rate.burst.saturating_sub(1)) + lateness).into();
+        argument["tolerance"] =
+            (interval * f64::from(rate.burst.saturating_sub(1)) + lateness).into();
     }
     argument.to_string()
 }
@@ -124,7 +125,8 @@ pub struct Spent {
 
 impl Budget {
     fn from_fields(fields: &HashMap<String, String>) -> Self {
-        let number = |name: &str| fields.get(name).and_then(|text| text.parse().ok()).unwrap_or(0.0);
+        let number =
+            |name: &str| fields.get(name).and_then(|text| text.parse().ok()).unwrap_or(0.0);
         let quota = |id: &str| {
             let window_end = number(&format!("window_end:{id}")) as i64;
             (id.to_owned(), Spent { spent: number(&format!("spent:{id}")), window_end })
@@ -137,7 +139,11 @@ impl Budget {
             breaker_failures: number("breaker_failures") as u32,
             breaker_open_until: number("breaker_open_until") as i64,
             next_slot: number("next_slot") as i64,
-            quotas: fields.keys().filter_map(|name| name.strip_prefix("spent:")).map(quota).collect(),
+            quotas: fields
+                .keys()
+                .filter_map(|name| name.strip_prefix("spent:"))
+                .map(quota)
+                .collect(),
         }
     }
 }
@@ -199,8 +205,14 @@ impl Redis {
         type Reply = (i64, HashMap<String, String>, u64, u64, Vec<(u64, u64, u64, Option<i64>)>);
         let (now, fields, leases, calls_in_flight, queues): Reply =
             self.run(&INSPECT, provider, |command| _ = command.arg(tasks)).await?;
-        let depth = |(total, due, closing_due, earliest_due)| QueueDepth { total, due, closing_due, earliest_due };
-        let (budget, queues) = (Budget::from_fields(&fields), queues.into_iter().map(depth).collect());
+        let depth = |(total, due, closing_due, earliest_due)| QueueDepth {
+            total,
+            due,
+            closing_due,
+            earliest_due,
+        };
+        let (budget, queues) =
+            (Budget::from_fields(&fields), queues.into_iter().map(depth).collect());
         Ok(Snapshot { now, budget, leases, calls_in_flight, queues })
     }
 }

@@ -89,7 +89,10 @@ impl Link {
         Err(error)
     }
 
-    pub async fn within<T>(&self, work: impl Future<Output = Result<T, RedisError>>) -> Result<T, RedisError> {
+    pub async fn within<T>(
+        &self,
+        work: impl Future<Output = Result<T, RedisError>>,
+    ) -> Result<T, RedisError> {
         timeout(self.timeout, work).await.unwrap_or(Err(RedisError::Timeout))
     }
 
@@ -140,9 +143,18 @@ impl Link {
         Ok(Connection::Cluster(connection.map_err(|_| RedisError::Timeout)??))
     }
 
-    async fn single(&self, node: &Node, login: &RedisConnectionInfo) -> Result<MultiplexedConnection, RedisError> {
-        let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        Ok(self.address.client(node, login)?.get_multiplexed_async_connection_with_config(&config).await?)
+    async fn single(
+        &self,
+        node: &Node,
+        login: &RedisConnectionInfo,
+    ) -> Result<MultiplexedConnection, RedisError> {
+        let config =
+            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        Ok(self
+            .address
+            .client(node, login)?
+            .get_multiplexed_async_connection_with_config(&config)
+            .await?)
     }
 
     /// The primary, or for a Cluster the seed that is preferred for now.

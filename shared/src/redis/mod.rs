@@ -24,7 +24,9 @@ use crate::health::Health;
 pub enum RedisError {
     #[error("REDIS_URL: {0}")]
     Url(String),
-    #[error("Redis may evict keys (maxmemory-policy is {0}), which would lose locks: set it to noeviction")]
+    #[error(
+        "Redis may evict keys (maxmemory-policy is {0}), which would lose locks: set it to noeviction"
+    )]
     MayEvict(String),
     #[error("no sentinel names a primary for `{0}`")]
     NoPrimary(String),
@@ -41,7 +43,8 @@ impl RedisError {
             Self::Url(_) | Self::MayEvict(_) => false,
             Self::NoPrimary(_) | Self::Timeout => true,
             Self::Command(error) => {
-                error.kind() != redis::ErrorKind::AuthenticationFailed && error.code() != Some("NOAUTH")
+                error.kind() != redis::ErrorKind::AuthenticationFailed
+                    && error.code() != Some("NOAUTH")
             }
         }
     }

@@ -35,7 +35,10 @@ pub struct Claim<'a> {
 pub enum Claimed {
     /// Redis has lost the provider's budget, which must be restored first.
     Unrestored,
-    Jobs { members: Vec<String>, ask_again: Option<Duration> },
+    Jobs {
+        members: Vec<String>,
+        ask_again: Option<Duration>,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -135,11 +138,16 @@ impl Redis {
         self.run(&RECOVER, provider, |_| ()).await
     }
 
-    /// Where each of these members of one queue is.
-    pub async fn locate(&self, provider: &str, members: &[String]) -> Result<Vec<Place>, RedisError> {
+    /// Where each of these members is.
+    pub async fn locate(
+        &self,
+        provider: &str,
+        members: &[String],
+    ) -> Result<Vec<Place>, RedisError> {
         let mut places = Vec::with_capacity(members.len());
         for batch in members.chunks(BATCH) {
-            let found: Vec<String> = self.run(&LOCATE, provider, |command| _ = command.arg(batch)).await?;
+            let found: Vec<String> =
+                self.run(&LOCATE, provider, |command| _ = command.arg(batch)).await?;
             places.extend(found.iter().map(|place| match place.as_str() {
                 "leased" => Place::Leased,
                 "waiting" => Place::Waiting,

@@ -47,7 +47,8 @@ impl Redis {
             arguments(&mut command);
             command
         };
-        let hash = script.hash.get_or_init(|| redis::Script::new(script.source).get_hash().to_owned());
+        let hash =
+            script.hash.get_or_init(|| redis::Script::new(script.source).get_hash().to_owned());
         match self.link.query(&command("EVALSHA", hash)).await {
             // Unlike SCRIPT LOAD, EVAL needs only the one node of a Cluster.
             Err(RedisError::Command(error)) if error.code() == Some("NOSCRIPT") => {

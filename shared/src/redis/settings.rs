@@ -9,7 +9,9 @@ impl Redis {
     pub async fn check_settings(&self) -> Result<(), RedisError> {
         let info = match self.link.query(&redis::cmd("INFO")).await {
             Err(RedisError::Command(error)) if matches!(error.code(), Some("NOPERM" | "ERR")) => {
-                tracing::warn!("Redis refuses INFO: see to it yourself that maxmemory-policy is noeviction");
+                tracing::warn!(
+                    "Redis refuses INFO: see to it yourself that maxmemory-policy is noeviction"
+                );
                 return Ok(());
             }
             info => text(info?),

@@ -56,7 +56,11 @@ impl Wakes {
             let heard = timeout(QUIET, subscription.on_message().next()).await;
             if let Ok(message) = heard {
                 let name: String = message.ok_or(RedisError::Timeout)?.get_payload()?;
-                return Ok(if name == EVERYTHING { Wake::Everything } else { Wake::Provider(name) });
+                return Ok(if name == EVERYTHING {
+                    Wake::Everything
+                } else {
+                    Wake::Provider(name)
+                });
             }
             link.within(async { Ok(subscription.ping::<()>().await?) }).await?;
             if link.node().await.is_ok_and(|primary| primary != *node) {
@@ -66,7 +70,8 @@ impl Wakes {
 
         let node = link.node().await?;
         let subscription = link.within(async {
-            let mut subscription = link.address.client(&node, &link.address.login)?.get_async_pubsub().await?;
+            let mut subscription =
+                link.address.client(&node, &link.address.login)?.get_async_pubsub().await?;
             subscription.subscribe(self.redis.keys.wake_channel()).await?;
             Ok(subscription)
         });

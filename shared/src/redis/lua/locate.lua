@@ -1,15 +1,23 @@
 -- Says where jobs are.
 --
--- ARGV: the jobs. All belong in the same queue.
+-- ARGV: the jobs.
 -- Returns: for each, 'leased', 'waiting' (queued, or its lease has expired) or 'missing'.
 local expiries = redis.call('ZMSCORE', running_key, unpack(ARGV))
-local dues = redis.call('ZMSCORE', queue_of(ARGV[1]), unpack(ARGV))
-local places = {}
-for i = 1, #ARGV do
-  if expiries[i] and tonumber(expiries[i]) > now then
-    places[i] = 'leased'
-  else
-    places[i] = (expiries[i] or dues[i]) and 'waiting' or 'missing'
+
+local places, queues = {}, {}
+for i, job in ipairs(ARGV) do
+  places[i] = not expiries[i] and 'missing' or tonumber(expiries[i]) > now and 'leased' or 'waiting'
+  if not expiries[i] then
+    local key = queue_of(job)
+    queues[key] = queues[key] or { jobs = {}, at = {} }
+    table.insert(queues[key].jobs, job)
+    table.insert(queues[key].at, i)
+  end
+end
+
+for key, queue in pairs(queues) do
+  for n, due in ipairs(redis.call('ZMSCORE', key, unpack(queue.jobs))) do
+    if due then places[queue.at[n]] = 'waiting' end
   end
 end
 return places

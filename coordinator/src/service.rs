@@ -1,0 +1,65 @@
+//! The one loop that every background service runs in.
+
+use std::time::Duration;
+
+use rand::RngExt;
+use syncfleet_shared::StoreError;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+const AFTER_FAILURE: Duration = Duration::from_millis(500);
+
+/// What one pass did.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pass {
+    pub handled: usize,
+    /// Whether it stopped at a batch's end, so that the next pass should follow at once.
+    pub more: bool,
+}
+
+impl Pass {
+    /// For a service that goes on for as long as it finds work.
+    pub fn of(handled: usize) -> Self {
+        Self { handled, more: handled > 0 }
+    }
+}
+
+/// A service is safe on every replica at once, and safe to stop in the middle of a pass.
+pub trait Service: Send + 'static {
+    const NAME: &'static str;
+
+    /// The time between passes.
+    fn interval(&self) -> Duration;
+
+    fn run_once(&mut self) -> impl Future<Output = Result<Pass, StoreError>> + Send;
+}
+
+pub async fn run<S: Service>(mut service: S, shutdown: CancellationToken) {
+    let passes = async {
+        loop {
+            let pause = match service.run_once().await {
+                Ok(pass) => {
+                    if pass.handled > 0 {
+                        tracing::debug!(handled = pass.handled, "pass done");
+                    }
+                    if pass.more {
+                        continue;
+                    }
+                    // Replicas that started together drift apart.
+                    service.interval().mul_f64(rand::rng().random_range(0.9..1.0))
+                }
+                Err(error) => {
+                    // An outage is logged once, when it begins.
+                    if !error.is_outage() {
+                        tracing::error!(%error, "pass failed");
+                    }
+                    AFTER_FAILURE
+                }
+            };
+            sleep(pause).await;
+        }
+    };
+    let span = tracing::info_span!("service", name = S::NAME);
+    shutdown.run_until_cancelled(passes.instrument(span)).await;
+}
