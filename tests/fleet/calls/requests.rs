@@ -5,11 +5,13 @@ use super::*;
 #[tokio::test]
 async fn the_path_goes_below_the_base_path_with_or_without_slashes() {
     let provider = Provider::ok().await;
-    for (base, path) in [("/v3", "/teams"), ("/v3/", "/teams"), ("/v3?a=1", "/teams?b=2")] {
+    for (base, path) in
+        [("/v3", "/teams"), ("/v3/", "/teams"), ("/hook", "/"), ("/v3?a=1", "/teams?b=2")]
+    {
         let url = format!("{}{base}", provider.url());
         Client::action(&url, "", &format!("path = '{path}'")).call().await.unwrap();
     }
-    assert_eq!(provider.targets(), ["/v3/teams", "/v3/teams", "/v3/teams?b=2&a=1"]);
+    assert_eq!(provider.targets(), ["/v3/teams", "/v3/teams", "/hook", "/v3/teams?b=2&a=1"]);
 }
 
 #[tokio::test]

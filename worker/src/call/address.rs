@@ -10,7 +10,7 @@ use super::{
     refusal,
 };
 
-/// Appends `path` to the provider's base path.
+/// Appends `path` to the provider's base path. `/` is the provider's `url` itself.
 pub fn below(credentials: &Credentials, path: &str, query: &str) -> Result<Url, Failure> {
     // The URL parser would read a backslash as a slash, and skip tabs and line breaks.
     if path.contains(|character: char| character == '\\' || character.is_control()) {
@@ -20,7 +20,7 @@ pub fn below(credentials: &Credentials, path: &str, query: &str) -> Result<Url, 
         return Err(refusal("the path contains a `.` or `..` segment"));
     }
     let mut url = credentials.base.clone();
-    if !path.is_empty() {
+    if !matches!(path, "" | "/") {
         let prefix = credentials.base.path().trim_end_matches('/');
         url.set_path(&[prefix, "/", path.strip_prefix('/').unwrap_or(path)].concat());
     }

@@ -123,10 +123,7 @@ impl Sent {
     pub fn preview(&self, task: &Task, request: &Request, built: &reqwest::Request) -> Preview {
         let redactor = self.redactor(task);
         let shown = |(name, value): (&HeaderName, &HeaderValue)| {
-            // A signature would let its reader send this very request.
-            let hidden = value.is_sensitive()
-                || names_a_credential(name.as_str())
-                || name == "webhook-signature";
+            let hidden = value.is_sensitive() || names_a_credential(name.as_str());
             let text = redactor.text(&String::from_utf8_lossy(value.as_bytes()));
             (name.to_string(), if hidden { REDACTED.to_owned() } else { text })
         };

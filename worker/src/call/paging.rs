@@ -66,6 +66,10 @@ impl Position {
         }
     }
 
+    pub(super) fn cursor_has_credentials(&self) -> bool {
+        self.cursor.as_ref().is_some_and(Masked::has_credentials)
+    }
+
     pub(super) fn link(&self) -> Option<&Masked> {
         self.link.as_ref()
     }

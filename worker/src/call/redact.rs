@@ -1,6 +1,6 @@
 //! Keeps credentials out of whatever is stored or shown, also when a provider echoes them.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, ops::Range};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,7 +14,7 @@ pub const REDACTED: &str = "[redacted]";
 const MIN_IN_MESSAGES: usize = 4;
 const MIN_IN_DATA: usize = 8;
 
-/// The credentials of one call, in each spelling that an echo may have.
+/// The credentials of one call.
 #[derive(Clone, Default)]
 pub struct Redactor {
     /// Longest first, so that a credential which contains another goes whole.
@@ -28,6 +28,29 @@ struct Needle {
     text: String,
     /// Whether to take it out of results too, at the price of changing the user's data.
     in_data: bool,
+}
+
+impl Needle {
+    /// Its first occurrence, however much of it is escaped for a URL or a JSON string.
+    fn find(&self, text: &str) -> Option<Range<usize>> {
+        text.char_indices().find_map(|(start, _)| {
+            let rest = &text.as_bytes()[start..];
+            let after = self.text.bytes().try_fold(rest, strip_byte);
+            let after = after.or_else(|| rest.strip_prefix(self.text.as_bytes()))?;
+            Some(start..text.len() - after.len())
+        })
+    }
+}
+
+fn strip_byte(text: &[u8], byte: u8) -> Option<&[u8]> {
+    let hex = |digit: &u8| char::from(*digit).to_digit(16);
+    let nibbles = (Some(u32::from(byte >> 4)), Some(u32::from(byte & 15)));
+    match text {
+        [b'%', high, low, rest @ ..] if (hex(high), hex(low)) == nibbles => Some(rest),
+        [b'\\', next @ (b'"' | b'\\' | b'/'), rest @ ..] if *next == byte => Some(rest),
+        [next, rest @ ..] if *next == byte || (*next, byte) == (b'+', b' ') => Some(rest),
+        _ => None,
+    }
 }
 
 impl Redactor {
@@ -67,33 +90,18 @@ impl Redactor {
 
     pub fn add(&mut self, label: &str, secret: &str) {
         let secret = secret.trim();
-        if secret.len() < MIN_IN_MESSAGES {
-            return;
-        }
-        let in_data = secret.len() >= MIN_IN_DATA;
-        let escaped = escape(secret).to_string();
-        let quoted = Value::from(secret).to_string();
-        let lower_hex = |piece: &str| match piece.starts_with('%') {
-            true => piece.to_ascii_lowercase(),
-            false => piece.to_owned(),
-        };
-        self.insert(label.to_owned(), secret.to_owned(), in_data);
-        for (spelling, text) in [
-            ("form", url::form_urlencoded::byte_serialize(secret.as_bytes()).collect()),
-            ("path", escaped.replace("%2F", "/")),
-            ("lower", escape(secret).map(lower_hex).collect()),
-            ("url", escaped),
-            ("json", quoted[1..quoted.len() - 1].to_owned()),
-        ] {
-            if text != secret {
-                self.insert(format!("{label}:{spelling}"), text, in_data);
-            }
+        if secret.len() >= MIN_IN_MESSAGES {
+            self.insert(label.to_owned(), secret.to_owned(), secret.len() >= MIN_IN_DATA);
         }
     }
 
     fn insert(&mut self, label: String, text: String, in_data: bool) {
         self.needles.push(Needle { label, text, in_data });
         self.needles.sort_by_key(|needle| Reverse(needle.text.len()));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.needles.is_empty()
     }
 
     /// For messages. Call it before cutting text short, or half a credential may remain.
@@ -119,44 +127,31 @@ impl Redactor {
     }
 
     fn data(&self, text: &mut String) {
-        for needle in self.needles.iter().filter(|needle| needle.in_data) {
-            if text.contains(&needle.text) {
-                // A NUL marks an exact number, which this text no longer is.
-                *text = text.trim_start_matches('\0').replace(&needle.text, REDACTED);
-            }
+        let needles = || self.needles.iter().filter(|needle| needle.in_data);
+        if needles().any(|needle| needle.find(text).is_some()) {
+            // A NUL marks an exact number, which this text no longer is.
+            *text = Masked::new(text.trim_start_matches('\0'), needles()).redacted();
         }
     }
 
     pub fn mask(&self, text: &str) -> Masked {
-        let mut pieces = vec![Piece::Text(text.to_owned())];
-        for needle in self.needles.iter().filter(|needle| text.contains(&needle.text)) {
-            for piece in std::mem::take(&mut pieces) {
-                let Piece::Text(text) = piece else {
-                    pieces.push(piece);
-                    continue;
-                };
-                for (index, between) in text.split(&needle.text).enumerate() {
-                    if index > 0 {
-                        pieces.push(Piece::Credential { credential: needle.label.clone() });
-                    }
-                    pieces.push(Piece::Text(between.to_owned()));
-                }
-            }
-        }
-        Masked(pieces)
-    }
-
-    fn find(&self, label: &str) -> Option<&str> {
-        let exactly = |label: &str| self.needles.iter().find(|needle| needle.label == label);
-        // After a rotation the value may need no escaping any more.
-        let needle = exactly(label).or_else(|| exactly(label.rsplit_once(':')?.0))?;
-        Some(&needle.text)
+        Masked::new(text, &self.needles)
     }
 }
 
 pub fn names_a_credential(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    let endings = ["authorization", "auth", "key", "token", "secret", "password", "cookie"];
+    let endings = [
+        "authorization",
+        "auth",
+        "key",
+        "token",
+        "secret",
+        "password",
+        "cookie",
+        "sig",
+        "signature",
+    ];
     name != "idempotency-key" && endings.iter().any(|ending| name.ends_with(ending))
 }
 
@@ -168,24 +163,53 @@ pub struct Masked(Vec<Piece>);
 #[serde(untagged)]
 enum Piece {
     Text(String),
-    Credential { credential: String },
+    Credential { label: String, escaped: bool },
 }
 
 impl Masked {
+    fn new<'n>(text: &str, needles: impl IntoIterator<Item = &'n Needle>) -> Self {
+        let mut pieces = vec![Piece::Text(text.to_owned())];
+        for needle in needles {
+            for piece in std::mem::take(&mut pieces) {
+                let Piece::Text(text) = piece else {
+                    pieces.push(piece);
+                    continue;
+                };
+                let mut rest = text.as_str();
+                while let Some(found) = needle.find(rest) {
+                    let escaped = rest[found.clone()] != needle.text;
+                    pieces.push(Piece::Text(rest[..found.start].to_owned()));
+                    pieces.push(Piece::Credential { label: needle.label.clone(), escaped });
+                    rest = &rest[found.end..];
+                }
+                pieces.push(Piece::Text(rest.to_owned()));
+            }
+        }
+        Self(pieces)
+    }
+
+    pub fn has_credentials(&self) -> bool {
+        self.0.len() > 1
+    }
+
     /// The text, with the credentials as they are now.
     pub fn reveal(&self, redactor: impl FnOnce() -> Redactor) -> String {
-        let redactor = if self.0.len() > 1 { redactor() } else { Redactor::default() };
-        self.join(|label| redactor.find(label).unwrap_or_default())
+        let needles = if self.has_credentials() { redactor().needles } else { Vec::new() };
+        self.join(|label, escaped| match needles.iter().find(|needle| needle.label == label) {
+            Some(needle) if escaped => escape(&needle.text).to_string(),
+            Some(needle) => needle.text.clone(),
+            None => String::new(),
+        })
     }
 
     pub fn redacted(&self) -> String {
-        self.join(|_| REDACTED)
+        self.join(|_, _| REDACTED.to_owned())
     }
 
-    fn join<'a>(&'a self, fill: impl Fn(&str) -> &'a str) -> String {
-        let text = |piece: &'a Piece| match piece {
-            Piece::Text(text) => text.as_str(),
-            Piece::Credential { credential } => fill(credential),
+    fn join(&self, fill: impl Fn(&str, bool) -> String) -> String {
+        let text = |piece: &Piece| match piece {
+            Piece::Text(text) => text.clone(),
+            Piece::Credential { label, escaped } => fill(label, *escaped),
         };
         self.0.iter().map(text).collect()
     }
@@ -210,7 +234,7 @@ mod tests {
             "Ab/c+d \"e=",
             "Ab/c+d \\\"e=",
             "Ab%2Fc%2Bd%20%22e%3D",
-            "Ab%2fc%2bd%20%22e%3d",
+            "%41b%2fc%2Bd%20%22e%3d",
             "Ab%2Fc%2Bd+%22e%3D",
             "Ab/c%2Bd%20%22e%3D",
         ] {

@@ -5,7 +5,7 @@ use std::fmt;
 use reqwest::header::{CONTENT_LENGTH, HOST, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use serde_json::Value;
 use syncfleet_shared::{
-    config::{Body, RequestSpec, Secret, Task},
+    config::{Body, RequestSpec, Task},
     failure::Failure,
     json,
     template::{Context, JsonTemplate},
@@ -37,7 +37,8 @@ pub struct Request {
     pub(super) reauthorized: bool,
     /// Whether this only fetches the outcome of a request that a 303 has acknowledged.
     pub(super) acknowledged: bool,
-    secrets: Vec<Secret>,
+    /// For the description.
+    redactor: Redactor,
 }
 
 #[derive(Clone)]
@@ -61,7 +62,7 @@ impl Request {
             redirects: 0,
             reauthorized: false,
             acknowledged: false,
-            secrets: Vec::new(),
+            redactor: Redactor::default(),
         }
     }
 
@@ -108,7 +109,11 @@ impl Request {
         position: &Position,
     ) -> Result<Self, Failure> {
         let mut request = Self::new(&spec.method, &spec.path.path(context)?);
-        request.secrets = spec.secrets();
+        if position.cursor_has_credentials() {
+            request.redactor = Redactor::for_task(task);
+        } else {
+            request.redactor.add_task(task);
+        }
         request.link = position.link().cloned();
 
         let paging_param = task.paging.as_ref().and_then(|paging| paging.param.as_deref());
@@ -148,10 +153,8 @@ impl Request {
             None if self.query.is_empty() => [&self.method, " ", &self.path].concat(),
             None => [&self.method, " ", &self.path, "?", &self.query].concat(),
         };
-        if !self.secrets.is_empty() {
-            let mut redactor = Redactor::default();
-            redactor.add_variables("task", &self.secrets);
-            text = redactor.text(&text);
+        if !self.redactor.is_empty() {
+            text = self.redactor.text(&text);
         }
         if text.len() > MAX_DESCRIPTION_BYTES {
             text.truncate(text.floor_char_boundary(MAX_DESCRIPTION_BYTES));
