@@ -3,6 +3,7 @@
 mod audit;
 mod cancel;
 mod create;
+pub mod offers;
 mod pause;
 mod retry;
 mod route;
