@@ -10,6 +10,7 @@ mod locked;
 pub mod operations;
 pub mod postgres;
 pub mod redis;
+pub mod reports;
 pub mod retry;
 pub mod scope;
 pub mod settings;

@@ -5,6 +5,7 @@
 mod address;
 mod budget;
 mod keys;
+mod leases;
 mod link;
 mod queue;
 mod script;
