@@ -151,7 +151,8 @@ end $$;
 --   stopped    the run was cancelled, and the report is refused
 --   fenced     a later holder has the job or the scope, and the report is refused
 -- The due time is when Redis should offer the job again, if it is still open.
-create type syncfleet.commit as (id bigint, verdict text, due bigint, touched bigint[]);
+-- `saves` is the job's count before this report.
+create type syncfleet.commit as (id bigint, verdict text, saves integer, due bigint, touched bigint[]);
 
 -- A report's `event` is saved, fanned_out, succeeded, failed or handed_back.
 create function syncfleet.apply_report(_job syncfleet.jobs, _report jsonb) returns bigint[]
@@ -163,7 +164,7 @@ declare
     touched bigint[] := '{}';
 begin
     update syncfleet.jobs set
-        saves = saves + 1,
+        saves = saves + (_report ? 'saves')::integer,
         rows = rows + coalesce((_report ->> 'rows')::bigint, 0),
         progress = coalesce(progress || (_report -> 'progress'), _report -> 'progress', progress),
         result = _report -> 'result',
@@ -211,6 +212,7 @@ declare
     answer syncfleet.commit;
 begin
     answer.id := _id;
+    answer.saves := job.saves;
     if job.token is distinct from _token or job.outcome is not null or job.phase <> 'running' then
         answer.verdict := case when job.token = _token and event <> 'saved' then 'repeated' else 'fenced' end;
         -- The lease lapsed because a store was out, which is not the job's fault.

@@ -1,1 +1,8 @@
-fn main() {}
+//! The `syncfleet` command.
+
+mod cli;
+mod migrate;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -43,4 +43,9 @@ impl PostgresError {
     pub fn is_conflict(&self) -> bool {
         matches!(self.code().as_deref(), Some("40001" | "40P01"))
     }
+
+    /// Whether a statement or lock timeout ended it.
+    pub fn is_impatience(&self) -> bool {
+        matches!(self.code().as_deref(), Some("57014" | "55P03"))
+    }
 }

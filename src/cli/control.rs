@@ -1,0 +1,106 @@
+//! The operator's commands: `cancel`, `retry`, `pause` and `resume`.
+
+use serde_json::json;
+use syncfleet_shared::operations;
+
+use super::{Error, Global, terminal::say};
+
+#[derive(clap::Args)]
+pub struct Runs {
+    /// Run ids
+    #[arg(value_name = "RUN", required_unless_present = "task", conflicts_with = "task")]
+    runs: Vec<i64>,
+    /// Every run of this task that the command applies to
+    #[arg(long)]
+    task: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct PauseArgs {
+    /// A provider or a task
+    name: String,
+}
+
+#[derive(clap::Args)]
+pub struct ResumeArgs {
+    /// A provider or a task
+    name: String,
+    /// Also end the wait that the provider asked for
+    #[arg(long)]
+    clear_hold: bool,
+}
+
+pub async fn cancel(args: Runs, global: &Global) -> Result<(), Error> {
+    let (stores, actor) = (global.stores().await?, global.actor());
+    let (mut cancelled, mut refusals) = (Vec::new(), Vec::new());
+    if let Some(task) = &args.task {
+        cancelled = operations::cancel_task(&stores, task, &actor).await?;
+    }
+    for &run in &args.runs {
+        match operations::cancel(&stores, run, &actor).await {
+            Ok(()) => cancelled.push(run),
+            Err(error) => refusals.push(error),
+        }
+    }
+    while operations::sweep(&stores).await? > 0 {}
+    if args.json {
+        say(
+            json!({ "items": cancelled.iter().map(|id| json!({ "id": id })).collect::<Vec<_>>(), "next": null }),
+        );
+    } else if let [run] = cancelled[..] {
+        say(format_args!("cancelled run {run}"));
+    } else if refusals.is_empty() || !cancelled.is_empty() {
+        say(format_args!("cancelled {} runs", cancelled.len()));
+    }
+    first_of(refusals)
+}
+
+pub async fn retry(args: Runs, global: &Global) -> Result<(), Error> {
+    let (stores, actor) = (global.stores().await?, global.actor());
+    let (mut retried, mut refusals) = (Vec::new(), Vec::new());
+    if let Some(task) = &args.task {
+        retried = operations::retry_task(&stores, task, &actor).await?;
+    }
+    for &run in &args.runs {
+        match operations::retry(&stores, run, &actor).await {
+            Ok(new) => retried.push((run, new)),
+            Err(error) => refusals.push(error),
+        }
+    }
+    if args.json {
+        let items: Vec<_> =
+            retried.iter().map(|(old, new)| json!({ "id": new, "retry_of": old })).collect();
+        say(json!({ "items": items, "next": null }));
+    } else if retried.is_empty() && refusals.is_empty() {
+        say("nothing to retry");
+    } else {
+        retried
+            .iter()
+            .for_each(|(old, new)| say(format_args!("run {old} is retried as run {new}")));
+    }
+    first_of(refusals)
+}
+
+/// Reports every refusal. The first gives the exit status.
+fn first_of(refusals: Vec<operations::OperationError>) -> Result<(), Error> {
+    let mut errors = refusals.into_iter().map(Error::from);
+    let first = errors.next();
+    errors.for_each(|error| _ = error.report());
+    first.map_or(Ok(()), Err)
+}
+
+pub async fn pause(args: PauseArgs, global: &Global) -> Result<(), Error> {
+    operations::pause(&global.stores().await?, &args.name, &global.actor()).await?;
+    say(format_args!("paused {}", args.name));
+    Ok(())
+}
+
+pub async fn resume(args: ResumeArgs, global: &Global) -> Result<(), Error> {
+    operations::resume(&global.stores().await?, &args.name, args.clear_hold, &global.actor())
+        .await?;
+    say(format_args!("resumed {}", args.name));
+    Ok(())
+}

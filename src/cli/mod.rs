@@ -1,0 +1,73 @@
+//! The command line. Each subcommand is a file with its `Args` and its `run`.
+
+mod control;
+mod enqueue;
+mod error;
+mod global;
+mod run;
+mod serve;
+pub mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+pub use self::{error::Error, global::Global};
+
+/// Keeps PostgreSQL in step with slow, flaky, rationed APIs.
+#[derive(Parser)]
+#[command(name = "syncfleet", version)]
+pub struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create or update the syncfleet schema, and apply the config's `setup`
+    Migrate,
+    /// Run the scheduler, the relay, the rescan, the HTTP API and the dashboard
+    Coordinator(serve::CoordinatorArgs),
+    /// Claim and execute jobs
+    Worker(serve::WorkerArgs),
+    /// Start a run by hand
+    Run(run::Args),
+    /// Start one run for each line of JSON params
+    Enqueue(enqueue::Args),
+    /// Cancel runs
+    Cancel(control::Runs),
+    /// Start new runs from failed ones
+    Retry(control::Runs),
+    /// Stop calling a provider, or starting a task's jobs
+    Pause(control::PauseArgs),
+    /// Undo `pause`
+    Resume(control::ResumeArgs),
+}
+
+async fn dispatch(Cli { global, command }: Cli) -> Result<(), Error> {
+    match command {
+        Command::Migrate => serve::migrate(&global).await,
+        Command::Coordinator(args) => serve::coordinator(args, &global).await,
+        Command::Worker(args) => serve::worker(args, &global).await,
+        Command::Run(args) => run::run(args, &global).await,
+        Command::Enqueue(args) => enqueue::run(args, &global).await,
+        Command::Cancel(args) => control::cancel(args, &global).await,
+        Command::Retry(args) => control::retry(args, &global).await,
+        Command::Pause(args) => control::pause(args, &global).await,
+        Command::Resume(args) => control::resume(args, &global).await,
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let _telemetry = syncfleet_shared::telemetry::init();
+    let outcome = tokio::runtime::Runtime::new().map_err(Error::failed).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(cli));
+        // A read of standard input would otherwise keep the process alive.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.map_or_else(Error::report, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,157 @@
+//! `syncfleet run`: a manual run, and with `--wait` its progress and that of its follow-ups.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::Value;
+use syncfleet_shared::{
+    Stores,
+    json::{self, Map},
+    operations::{self, NewRun, Origin},
+};
+
+use super::{
+    Error, Global,
+    terminal::{printable, say},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    task: String,
+    /// A value that reads as JSON is taken as JSON, and any other as text
+    #[arg(value_name = "NAME=VALUE")]
+    params: Vec<String>,
+    /// Show progress until the run and its follow-ups have ended
+    #[arg(long)]
+    wait: bool,
+    /// Do not start the task's `then`
+    #[arg(long)]
+    no_then: bool,
+    /// Ignore the watermark
+    #[arg(long)]
+    full: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Reads `NAME=VALUE` arguments.
+pub fn params(arguments: &[String], max_depth: usize) -> Result<Map, Error> {
+    let mut params = Map::new();
+    for argument in arguments {
+        let Some((name, text)) = argument.split_once('=').filter(|(name, _)| !name.is_empty())
+        else {
+            return Err(Error::usage(format!("{argument:?} is not NAME=VALUE")));
+        };
+        // A number that JSON would spell another way, such as 1e5 or 1.10, is likelier an id.
+        let respelled = |value: &Value| value.is_number() && json::to_json(value) != text;
+        let value = json::parse_params(text, max_depth).ok().filter(|value| !respelled(value));
+        if params.insert(name.to_owned(), value.unwrap_or_else(|| text.into())).is_some() {
+            return Err(Error::usage(format!("{name} is given twice")));
+        }
+    }
+    Ok(params)
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
+    let stores = global.stores().await?;
+    let task = stores.config.task(&args.task)?;
+    let params = params(&args.params, stores.config.fleet.limits.depth)?;
+    let run = NewRun::new(&stores.config, task, params)?.no_then(args.no_then).full(args.full);
+    let created =
+        operations::create(&stores, task, Origin::Manual, &[run], &global.actor()).await?;
+    let id = created.first().ok_or_else(|| Error::failed("no run was created"))?.run();
+
+    if !args.json {
+        say(format_args!("started run {id}"));
+    }
+    let outcome = if args.wait { wait(&stores, id, !args.json).await } else { Ok(()) };
+    if args.json {
+        let sql = "select to_json(runs)::text from syncfleet.runs where id = $1";
+        let rows = stores.postgres.fetch(|| sqlx::query_as::<_, (String,)>(sql).bind(id)).await?;
+        rows.into_iter().for_each(|(run,)| say(run));
+    }
+    outcome
+}
+
+struct Progress {
+    id: i64,
+    name: String,
+    state: String,
+    jobs: i64,
+    jobs_done: i64,
+    calls: i64,
+    rows: i64,
+    error: Option<String>,
+    /// Its follow-ups, or the run that took its place.
+    next: Vec<i64>,
+}
+
+async fn read(
+    stores: &Stores,
+    runs: &[i64],
+) -> Result<Vec<Progress>, syncfleet_shared::postgres::PostgresError> {
+    let sql = "
+        select id, coalesce(runs.scope, runs.task), state, (parts ->> 'total')::bigint,
+               (parts ->> 'succeeded')::bigint + (parts ->> 'failed')::bigint, calls, runs.rows,
+               (runs.error ->> 'category') || ': ' || (runs.error ->> 'message'),
+               array_remove(follow_ups || runs.superseded_by, null)
+        from syncfleet.runs join syncfleet.jobs using (id) where id = any($1) order by id";
+    let rows = stores.postgres.fetch(|| sqlx::query_as(sql).bind(runs)).await?;
+    let progress = |(id, name, state, jobs, jobs_done, calls, rows, error, next): (
+        _,
+        _,
+        _,
+        i64,
+        _,
+        _,
+        _,
+        _,
+        _,
+    )| {
+        Progress { id, name, state, jobs: jobs.max(1), jobs_done, calls, rows, error, next }
+    };
+    Ok(rows.into_iter().map(progress).collect())
+}
+
+async fn wait(stores: &Stores, run: i64, verbose: bool) -> Result<(), Error> {
+    let style = ProgressStyle::with_template("{spinner} {bar:30} {pos}/{len} jobs {wide_msg}")
+        .map_err(Error::failed)?;
+    let bar = if verbose { ProgressBar::new(1).with_style(style) } else { ProgressBar::hidden() };
+    let alive = "select from syncfleet.workers where expires_at > now()";
+    if stores.postgres.fetch(|| sqlx::query_as::<_, ()>(alive)).await?.is_empty() {
+        eprintln!("no worker is running yet: start one with `syncfleet worker`");
+    }
+
+    let (mut open, mut seen) = (vec![run], BTreeSet::from([run]));
+    let (mut ended_jobs, mut unsuccessful) = (0, Vec::new());
+    while !open.is_empty() {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let runs = match read(stores, &open).await {
+            Err(error) if error.is_outage() => continue,
+            runs => runs?,
+        };
+        let is_final = |run: &Progress| {
+            ["succeeded", "failed", "cancelled", "superseded"].contains(&run.state.as_str())
+        };
+        let (ended, going): (Vec<_>, Vec<_>) = runs.into_iter().partition(is_final);
+        open = going.iter().map(|run| run.id).collect();
+        for Progress { id, name, state, jobs, calls, rows, error, next, .. } in ended {
+            ended_jobs += jobs;
+            open.extend(next.into_iter().filter(|id| seen.insert(*id)));
+            let line = printable(&format!("run {id} {name} {state}"));
+            if verbose {
+                bar.suspend(|| say(format_args!("{line} (calls: {calls}, rows: {rows})")));
+            }
+            if state == "failed" || state == "cancelled" {
+                unsuccessful.push(format!("{line}: {}", printable(&error.unwrap_or_default())));
+            }
+        }
+        bar.set_length((ended_jobs + going.iter().map(|run| run.jobs).sum::<i64>()) as u64);
+        bar.set_position((ended_jobs + going.iter().map(|run| run.jobs_done).sum::<i64>()) as u64);
+        let names: Vec<_> = going.iter().map(|run| format!("{} {}", run.name, run.state)).collect();
+        bar.set_message(printable(&names.join(", ")));
+    }
+    bar.finish_and_clear();
+    if unsuccessful.is_empty() { Ok(()) } else { Err(Error::failed(unsuccessful.join("\n"))) }
+}

@@ -1,0 +1,59 @@
+//! The commands of a deployment: `migrate`, `coordinator` and `worker`.
+
+use std::{net::SocketAddr, num::NonZeroUsize};
+
+use syncfleet_shared::{postgres::Postgres, shutdown};
+use syncfleet_worker::{Options, WorkerError};
+
+use super::{Error, Global, global, terminal::say};
+
+#[derive(clap::Args)]
+pub struct CoordinatorArgs {
+    /// Where to serve the HTTP API and the dashboard
+    #[arg(long, default_value = "127.0.0.1:8080", value_name = "ADDR")]
+    listen: SocketAddr,
+}
+
+#[derive(clap::Args)]
+pub struct WorkerArgs {
+    /// How many jobs to execute at once
+    #[arg(long, default_value = "64", value_name = "JOBS")]
+    concurrency: NonZeroUsize,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+}
+
+pub async fn migrate(global: &Global) -> Result<(), Error> {
+    let config = global.config()?;
+    let postgres = Postgres::new(&global::url("DATABASE_URL")?, 1, config.fleet.lease.ttl())?;
+    let applied = crate::migrate::migrate(&postgres, &config).await.map_err(Error::failed)?;
+    applied.iter().for_each(|name| say(format_args!("applied {name}")));
+    say("the database is up to date");
+    Ok(())
+}
+
+pub async fn coordinator(args: CoordinatorArgs, global: &Global) -> Result<(), Error> {
+    let stores = global.unchecked_stores()?;
+    let shutdown = shutdown::on_signal().map_err(Error::failed)?;
+    let _ = args.listen;
+    Ok(syncfleet_coordinator::run_services(stores, shutdown).await?)
+}
+
+pub async fn worker(args: WorkerArgs, global: &Global) -> Result<(), Error> {
+    let stores = global.unchecked_stores()?;
+    let shutdown = shutdown::on_signal().map_err(Error::failed)?;
+    let options =
+        Options { concurrency: args.concurrency.get(), listen: args.listen, ..Options::default() };
+    Ok(syncfleet_worker::run(stores, options, shutdown).await?)
+}
+
+impl From<WorkerError> for Error {
+    fn from(error: WorkerError) -> Self {
+        match error {
+            WorkerError::Store(error) => error.into(),
+            WorkerError::Config(_) | WorkerError::Setup(_) => Self::usage(error),
+            WorkerError::Io(..) => Self::failed(error),
+        }
+    }
+}

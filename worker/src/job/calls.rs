@@ -1,0 +1,218 @@
+//! Step three of the job cycle: a call and its fast retries, each through the provider's budget.
+
+use std::{
+    collections::BTreeMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use syncfleet_shared::{
+    config::{Kind, Work},
+    failure::{Category, Failure},
+    locked,
+    redis::{Admission, CallReport, Heard},
+};
+use tokio::time::sleep;
+
+use super::Job;
+use crate::{
+    call::{Caller, Outcome, Reply, Request},
+    commit::CallRecord,
+    executor::Retry,
+    gate::Ticket,
+    lease::Stop,
+};
+
+/// A job that would wait longer than this for the budget goes back to the queue.
+const MAX_WAIT: Duration = Duration::from_secs(2);
+
+/// One HTTP request, from its admission until it is in the history and the budget has heard of it.
+struct Call<'a> {
+    job: &'a Job,
+    ticket: Option<Ticket<'a>>,
+    probe: bool,
+    request: String,
+    started: (Timestamp, Instant),
+    status: Option<u16>,
+    usage: Option<BTreeMap<String, f64>>,
+}
+
+impl Call<'_> {
+    fn close(&mut self, failure: Option<&Failure>) {
+        let Some(ticket) = self.ticket.take() else { return };
+        let (job, category) = (self.job, failure.map(|failure| failure.category));
+        let hold = failure
+            .and_then(|failure| failure.retry_after)
+            .filter(|_| category != Some(Category::Transient));
+        // Any answer to a probe shows that the provider is there. Failures are heard when they are final.
+        let answered = category
+            .is_none_or(|it| self.probe && !it.counts_for_breaker() && it != Category::Cancelled);
+        ticket.report(CallReport {
+            usage: self.usage.clone(),
+            hold: hold.map(|hold| hold.as_micros().div_ceil(1000) as u64),
+            reason: hold.and(category).map(Category::as_str),
+            breaker: answered.then_some(Heard::Success),
+            probe: self.probe,
+            ..CallReport::default()
+        });
+
+        let mut ledger = job.ledger();
+        ledger.calls += 1;
+        ledger.uncertain |=
+            job.task().kind == Kind::Action && failure.is_none_or(|failure| failure.uncertain);
+        let record = CallRecord {
+            run_id: job.run_id(),
+            job_id: job.lease.job,
+            token: job.start.token,
+            number: ledger.calls,
+            started_at: self.started.0,
+            duration_ms: self.started.1.elapsed().as_millis().min(i32::MAX as u128) as u32,
+            status: self.status,
+            request: std::mem::take(&mut self.request).replace('\0', "\u{fffd}"),
+            category,
+            message: failure.map(|failure| failure.message.clone()),
+            usage: self.usage.take(),
+        };
+        ledger.unrecorded.push(record);
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        if self.ticket.is_some() {
+            let mut failure =
+                Failure::new(Category::Cancelled, "the job stopped before the reply came");
+            failure.uncertain = true;
+            self.close(Some(&failure));
+        }
+    }
+}
+
+impl Job {
+    /// The key that an action's calls carry.
+    pub fn idempotency_key(&self) -> String {
+        match self.ledger().invalid_results {
+            0 => self.start.call_key.to_string(),
+            changes => format!("{}-{changes}", self.start.call_key),
+        }
+    }
+
+    /// Makes a call, with fast retries. `request` is asked anew for each, as the key may have changed.
+    pub(super) async fn call(
+        &self,
+        request: impl Fn() -> Result<Request, Failure> + Sync,
+    ) -> Result<Reply, Failure> {
+        let Some(caller) = &self.queue.caller else {
+            return Err(Failure::new(Category::Request, "the task has no provider to call"));
+        };
+        // The call that failed last, for the hooks to account for.
+        let failed = Mutex::new(None::<Call>);
+        let was_probe = || locked(&failed).as_ref().is_some_and(|call| call.probe);
+        let first = self.ledger().failed_calls + 1;
+
+        let reply = Retry::new(|number, failure| {
+            let provider_is_down = was_probe() && failure.category.counts_for_breaker();
+            self.task().fast_retry.delay(number, failure).filter(|_| !provider_is_down)
+        })
+        .starting_at(first)
+        .sleeper(|delay| async move {
+            // An objection to the records will come again with the job's last report.
+            let _ = tokio::join!(self.save_calls(), self.clock.paused(sleep(delay)));
+        })
+        .on_failure(|number, failure| {
+            locked(&failed).iter_mut().for_each(|call| call.close(Some(failure)));
+            let mut ledger = self.ledger();
+            ledger.failed_calls = number;
+            ledger.invalid_results += u32::from(failure.category == Category::InvalidResult);
+        })
+        .on_not_retryable(|_, _| self.ledger().end_fast_retries())
+        .on_used_up(|_, failure| {
+            self.ledger().end_fast_retries();
+            if failure.category.counts_for_breaker() {
+                let report = CallReport {
+                    breaker: Some(Heard::Failure),
+                    probe: was_probe(),
+                    ..CallReport::default()
+                };
+                self.queue.gate.report(report);
+            }
+        })
+        .run(|_| async {
+            locked(&failed).take();
+            self.exchange(caller, request()?, &failed).await
+        })
+        .await?;
+        self.ledger().end_fast_retries();
+        Ok(reply)
+    }
+
+    /// One try: the request, and any redirect or repeat with new credentials that it leads to.
+    async fn exchange<'a>(
+        &'a self,
+        caller: &Caller,
+        mut request: Request,
+        failed: &Mutex<Option<Call<'a>>>,
+    ) -> Result<Reply, Failure> {
+        loop {
+            caller.prepare().await?;
+            let (ticket, probe) = self.clock.paused(self.admission()).await;
+            if let Some(reason) = self.lease.reason_to_stop() {
+                return self.stop(reason).await;
+            }
+            let mut call = Call {
+                job: self,
+                ticket: Some(ticket),
+                probe,
+                request: request.describe(),
+                started: (Timestamp::now(), Instant::now()),
+                status: None,
+                usage: None,
+            };
+            let exchange = caller.send(self.task(), &request).await;
+            (call.status, call.usage) = (exchange.status, exchange.usage);
+            match exchange.outcome {
+                Outcome::Reply(reply) => {
+                    call.close(None);
+                    return Ok(reply);
+                }
+                Outcome::Again(next) => {
+                    // A redirect or a 401 is no sign that anything took effect.
+                    let uncertain = self.ledger().uncertain;
+                    call.close(None);
+                    self.ledger().uncertain = uncertain || exchange.status == Some(303);
+                    request = next;
+                }
+                Outcome::Failed(mut failure) => {
+                    if failure.category == Category::Quota && failure.retry_after.is_none() {
+                        failure = failure
+                            .with_retry_after(self.queue.limits().quota_wait(Timestamp::now()));
+                    }
+                    *locked(failed) = Some(call);
+                    return Err(failure);
+                }
+            }
+        }
+    }
+
+    /// Waits for the budget, or stops the job if that would take long. Says whether the call is a probe.
+    async fn admission(&self) -> (Ticket<'_>, bool) {
+        // A handler starts from its top again, so going back for every slot would get it nowhere.
+        let resumable = !matches!(self.task().work, Work::Handler);
+        loop {
+            self.engine.postgres_is_up().await;
+            let (ticket, admission) =
+                self.queue.gate.ask(&self.engine.id, &self.lease, self.task().priority).await;
+            let wait = match admission {
+                Admission::Go => return (ticket, false),
+                Admission::Probe => return (ticket, true),
+                Admission::Wait(wait) => wait,
+                Admission::Closed(Some(wait)) if wait <= MAX_WAIT => wait,
+                Admission::Far(wait) if !resumable => wait.saturating_sub(MAX_WAIT / 2),
+                Admission::Far(_) | Admission::Closed(_) => self.stop(Stop::Budget).await,
+            };
+            drop(ticket);
+            sleep(wait).await;
+        }
+    }
+}
