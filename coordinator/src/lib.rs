@@ -3,6 +3,7 @@
 mod relay;
 mod rescan;
 mod retention;
+mod scheduler;
 pub mod service;
 mod sweeper;
 
@@ -22,6 +23,10 @@ pub async fn run_services(stores: Stores, shutdown: CancellationToken) -> Result
     services.spawn(service::run(rescan::Rescan::new(stores.clone()), shutdown.clone()));
     services.spawn(service::run(sweeper::Sweeper(stores.clone()), shutdown.clone()));
     services.spawn(service::run(retention::Retention::new(stores.clone()), shutdown.clone()));
+    services.spawn(service::run(scheduler::Pruner(stores.clone()), shutdown.clone()));
+    for scheduler in scheduler::Scheduler::all(&stores) {
+        services.spawn(service::run(scheduler, shutdown.clone()));
+    }
     services.close();
     tracing::info!(config = stores.config.hash, "coordinator started");
     services.wait().await;

@@ -1,6 +1,8 @@
 //! The command line. Each subcommand is a file with its `Args` and its `run`.
 
+mod check;
 mod control;
+mod editor;
 mod enqueue;
 mod error;
 mod global;
@@ -26,6 +28,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Validate the config, and with DATABASE_URL its tables and SQL
+    Check(check::Args),
     /// Create or update the syncfleet schema, and apply the config's `setup`
     Migrate,
     /// Run the scheduler, the relay, the rescan, the HTTP API and the dashboard
@@ -44,10 +48,17 @@ enum Command {
     Pause(control::PauseArgs),
     /// Undo `pause`
     Resume(control::ResumeArgs),
+    /// Print the config's JSON Schema, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions(editor::CompletionsArgs),
 }
 
 async fn dispatch(Cli { global, command }: Cli) -> Result<(), Error> {
     match command {
+        Command::Check(args) => check::run(args, &global).await,
+        Command::Schema => editor::schema(),
+        Command::Completions(args) => editor::completions(args),
         Command::Migrate => serve::migrate(&global).await,
         Command::Coordinator(args) => serve::coordinator(args, &global).await,
         Command::Worker(args) => serve::worker(args, &global).await,

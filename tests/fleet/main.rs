@@ -8,5 +8,7 @@ mod support;
 
 mod binds;
 mod calls;
+mod check;
 mod private_stores;
+mod schedules;
 mod upserts;

@@ -17,7 +17,12 @@ mod tests;
 mod units;
 mod variables;
 
-use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::Path,
+    sync::Arc,
+};
 
 pub use error::{ConfigError, Excerpt, Problem, UnknownName, suggest};
 pub use model::*;
@@ -84,8 +89,22 @@ impl Config {
 
     /// Checks that everything needed for calling providers is at hand.
     pub fn resolve_secrets(&self) -> Result<(), ConfigError> {
-        ConfigError::gather::<_, ()>(self.secrets.iter().map(|secret| secret.reveal().map(drop)))?;
-        ConfigError::gather(self.providers.values().map(|provider| read::check_secrets(provider)))
+        match [self.absent_secrets(), self.malformed_secrets()].concat() {
+            problems if problems.is_empty() => Ok(()),
+            problems => Err(ConfigError { problems }),
+        }
+    }
+
+    /// The variables and files that a worker needs and this process lacks, each once.
+    pub fn absent_secrets(&self) -> Vec<Problem> {
+        let mut seen = BTreeSet::new();
+        let errors = self.secrets.iter().filter_map(|secret| secret.reveal().err());
+        errors.flat_map(|error| error.problems).filter(|p| seen.insert(p.message.clone())).collect()
+    }
+
+    /// The URLs and headers whose variables are set, but to something unusable.
+    pub fn malformed_secrets(&self) -> Vec<Problem> {
+        self.providers.values().flat_map(|provider| read::malformed_secrets(provider)).collect()
     }
 
     pub fn task(&self, name: &str) -> Result<&Arc<Task>, UnknownName> {

@@ -9,7 +9,7 @@ use std::{
 use toml::de::{DeTable, DeValue};
 
 use super::{
-    error::{ConfigError, Excerpt, Problem},
+    error::{ConfigError, Excerpt, Problem, nearest},
     keys::{self, Shape},
 };
 
@@ -89,8 +89,10 @@ impl Source {
 fn hide(value: &DeValue, span: Range<usize>, shape: &Shape, spans: &mut Vec<Range<usize>>) {
     match value {
         DeValue::Table(table) => table.iter().for_each(|(name, field)| {
-            // A mistyped key may have been meant for a credential.
-            let shape = shape.field(name.get_ref()).unwrap_or(&Shape::Secret);
+            // An unknown key may have been meant for a credential, unless it is nearly another.
+            let known = Vec::from_iter(shape.item().keys().map(|key| key.name.to_owned()));
+            let meant = nearest(name.get_ref(), &known).map_or(&**name.get_ref(), String::as_str);
+            let shape = shape.field(meant).unwrap_or(&Shape::Secret);
             hide(field.get_ref(), field.span(), shape, spans);
         }),
         DeValue::Array(items) => {

@@ -25,7 +25,7 @@ league = "${LEAGUE:-39}"
 
 [provider.api]
 url = "${URL}"
-headers = { x-key = "${KEY}" }
+headers = { x-key = "${KEY}", x-team = "${TEAM:-}" }
 rate = "${RATE:-300/min}"
 burst = "${BURST:-2}"
 quota = ["7500/day", "20 tokens/hour", "${EXTRA_QUOTA:-}"]
@@ -90,6 +90,7 @@ fn values_are_read_into_their_types() {
     assert_eq!(config.fleet.lease.heartbeat(), Duration::from_secs(3));
     assert_eq!(config.fleet.limits, SizeLimits { reply: 1 << 20, ..SizeLimits::default() });
     assert_eq!(config.params["league"], json!(39));
+    assert_eq!(config.providers["api"].headers.len(), 1);
     let limits = &config.providers["api"].limits;
     assert_eq!(limits.rate, Some(Rate { calls: 300, per: Duration::from_secs(60), burst: 2 }));
     assert_eq!(Vec::from_iter(limits.quotas.iter().map(|q| q.id())), ["calls/day", "tokens/hour"]);

@@ -11,7 +11,7 @@ mod task;
 use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
 use node::Node;
-pub use provider::check_secrets;
+pub use provider::malformed_secrets;
 use toml::de::{DeTable, DeValue};
 
 use super::{Config, ConfigError, DEFAULT_QUEUE, Kind, Match, keys, source::Source, suggest};

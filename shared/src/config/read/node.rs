@@ -97,8 +97,10 @@ impl<'a> Node<'a> {
 
     /// `"${X:-}"` without X leaves a setting out.
     fn is_switched_off(&self) -> bool {
-        self.value.as_str().is_some_and(|text| text.ends_with(":-}") || text.ends_with(":-}}"))
-            && self.unexpanded().and_then(|text| text.reveal()).is_ok_and(|text| text.is_empty())
+        let is_empty =
+            |text: Secret| !text.can_change() && text.reveal().is_ok_and(|text| text.is_empty());
+        self.value.as_str().is_some_and(|text| text.contains(":-}"))
+            && self.unexpanded().is_ok_and(is_empty)
     }
 
     pub fn need(&self, key: &str) -> Result<Self> {
@@ -128,7 +130,8 @@ impl<'a> Node<'a> {
         key: &str,
         mut read: impl FnMut(&Self) -> Result<T>,
     ) -> Result<C> {
-        let fields = self.get(key).map(|table| table.fields()).unwrap_or_default();
+        let mut fields = self.get(key).map(|table| table.fields()).unwrap_or_default();
+        fields.retain(|field| !field.is_switched_off());
         ConfigError::gather(fields.iter().map(|field| Ok((field.key.into(), read(field)?))))
     }
 

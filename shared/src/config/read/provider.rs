@@ -8,7 +8,7 @@ use url::Url;
 use super::{Node, Result};
 use crate::{
     config::{
-        OAuth, Provider, Rule, Secret, keys, parse_duration, suggest,
+        OAuth, Problem, Provider, Rule, Secret, keys, parse_duration, suggest,
         units::{parse_quota, parse_rate},
     },
     failure::Category,
@@ -49,10 +49,13 @@ pub fn read(node: &Node) -> Result<Provider> {
 }
 
 /// What can be checked only once a provider's variables are at hand.
-pub fn check_secrets(provider: &Provider) -> Result<()> {
-    check_url(&provider.url)?;
-    provider.oauth.iter().try_for_each(|oauth| check_url(&oauth.token_url))?;
-    provider.headers.iter().try_for_each(|(_, value)| check_header(value))
+pub fn malformed_secrets(provider: &Provider) -> Vec<Problem> {
+    let at_hand = |secret: &&Secret| secret.reveal().is_ok();
+    let urls = provider.oauth.iter().map(|oauth| &oauth.token_url).chain([&provider.url]);
+    let headers = provider.headers.iter().map(|(_, value)| value);
+    let checks =
+        urls.filter(at_hand).map(check_url).chain(headers.filter(at_hand).map(check_header));
+    checks.filter_map(Result::err).flat_map(|error| error.problems).collect()
 }
 
 /// Applies a check at once if no variable is needed for it.
