@@ -6,9 +6,11 @@ mod editor;
 mod enqueue;
 mod error;
 mod global;
+mod init;
 mod run;
 mod serve;
 pub mod terminal;
+mod trial;
 
 use std::process::ExitCode;
 
@@ -30,6 +32,10 @@ pub struct Cli {
 enum Command {
     /// Validate the config, and with DATABASE_URL its tables and SQL
     Check(check::Args),
+    /// Write a starter config, or one of the examples
+    Init(init::Args),
+    /// Show a sync's first page as rows, or an action's request, writing nothing
+    Try(trial::Args),
     /// Create or update the syncfleet schema, and apply the config's `setup`
     Migrate,
     /// Run the scheduler, the relay, the rescan, the HTTP API and the dashboard
@@ -59,6 +65,8 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<(), Error> {
         Command::Check(args) => check::run(args, &global).await,
         Command::Schema => editor::schema(),
         Command::Completions(args) => editor::completions(args),
+        Command::Init(args) => init::run(args),
+        Command::Try(args) => trial::run(args, &global).await,
         Command::Migrate => serve::migrate(&global).await,
         Command::Coordinator(args) => serve::coordinator(args, &global).await,
         Command::Worker(args) => serve::worker(args, &global).await,

@@ -6,9 +6,11 @@
 mod private;
 mod support;
 
+mod any_api;
 mod binds;
 mod calls;
 mod check;
+mod examples;
 mod private_stores;
 mod schedules;
 mod upserts;

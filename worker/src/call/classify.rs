@@ -35,7 +35,12 @@ pub fn apply_rules(
 ) -> Option<Ruling> {
     let mut context = Context::default();
     context.set("status", status);
-    context.set("headers", header_object(headers));
+    let reads_headers = |rule: &Rule| {
+        rule.when.uses("headers") || rule.wait.as_ref().is_some_and(|wait| wait.uses("headers"))
+    };
+    if rules.iter().any(reads_headers) {
+        context.set("headers", header_object(headers));
+    }
     context.set("now", now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs());
     context.set_shared("body", body.clone());
 

@@ -1,0 +1,215 @@
+//! `syncfleet try`: a sync's first page as rows, or an action's request. It writes nothing.
+
+use std::sync::Arc;
+
+use comfy_table::{Table, presets};
+use serde_json::{Value, json};
+use syncfleet_shared::{
+    config::{Config, Kind, RequestSpec, Task},
+    json::{self, Map},
+    postgres::Postgres,
+    sql::{Sql, SqlError},
+    template::Context,
+};
+use syncfleet_worker::{
+    call::{Caller, Outcome, Position, Preview, Reply, Request},
+    write::{columns, watermark},
+};
+
+use super::{
+    Error, Global, global,
+    terminal::{printable, say},
+};
+
+/// Stands in for the key that a real run would have.
+const IDEMPOTENCY_KEY: &str = "00000000-0000-0000-0000-000000000000";
+/// Shared among a table's columns.
+const LINE_CHARS: usize = 160;
+const MIN_CELL_CHARS: usize = 24;
+
+#[derive(clap::Args)]
+pub struct Args {
+    task: String,
+    /// As for `run`; `previous` stands in for the result of the task before
+    #[arg(value_name = "NAME=VALUE")]
+    params: Vec<String>,
+    /// Print JSON, with nothing cut short
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
+    let config = global.config()?;
+    let task = config.task(&args.task)?;
+    let (Some(spec), Some(provider)) = (task.request(), &task.provider) else {
+        return Err(Error::usage(format!("`{}` has no `path`, so no call to try", task.name)));
+    };
+    let params = super::run::params(&args.params, config.fleet.limits.depth)?;
+    let params = config.accept_params(task, params).map_err(Error::usage)?;
+    let caller = Caller::new(Arc::clone(provider), config.fleet.limits)
+        .map_err(|failure| Error::usage(failure.message))?;
+
+    let mut context = context(task, &params, Map::new());
+    if let Some(each) = &task.each {
+        let part = first_part(&config, each, task.chunk, &context).await?;
+        context = self::context(task, &params, part);
+    }
+    let mut trial = Trial { config: &config, task, spec, caller, context };
+    match (task.kind, args.json) {
+        (Kind::Action, true) => say_json(&json!(trial.preview()?)),
+        (Kind::Action, false) => say_request(&trial.preview()?),
+        (Kind::Sync, as_json) => trial.first_page(as_json).await?,
+    }
+    Ok(())
+}
+
+/// What the first attempt of a first run would see.
+fn context(task: &Task, params: &Map, part: Map) -> Context {
+    let mut context = Context::new(params);
+    for (column, value) in part {
+        context.set(&column, value);
+    }
+    context.set("run_id", 0);
+    context.set("started_at", jiff::Timestamp::now().to_string());
+    context.set("idempotency_key", IDEMPOTENCY_KEY);
+    context.set("previous", params.get("previous").cloned());
+    if let Some(spec) = &task.watermark {
+        context.set("watermark", watermark::lower_bound(spec, None));
+    }
+    context
+}
+
+async fn first_part(
+    config: &Config,
+    each: &Sql,
+    chunk: Option<usize>,
+    context: &Context,
+) -> Result<Map, Error> {
+    let postgres = Postgres::new(&global::url("DATABASE_URL")?, 1, config.fleet.lease.ttl())?;
+    let mut transaction = postgres.begin().await?;
+    let rows = each.fetch(transaction.connection(), context, chunk.unwrap_or(1)).await;
+    transaction.rollback().await;
+    let rows = rows.map_err(|error: SqlError| Error::failed(format!("`each` failed: {error}")))?;
+    let first = rows.first().ok_or_else(|| Error::failed("`each` gives no row, so no call"))?;
+    let list =
+        |name: &String| (name.clone(), rows.iter().map(|row| row.get(name).cloned()).collect());
+    Ok(if chunk.is_some() { first.keys().map(list).collect() } else { first.clone() })
+}
+
+struct Trial<'a> {
+    config: &'a Config,
+    task: &'a Task,
+    spec: &'a RequestSpec,
+    caller: Caller,
+    context: Context,
+}
+
+impl Trial<'_> {
+    fn request(&mut self, position: &Position) -> Result<Request, Error> {
+        position.expose(self.task, &mut self.context);
+        Request::render(self.task, self.spec, &self.context, position)
+            .map_err(|failure| Error::usage(failure.message))
+    }
+
+    fn preview(&mut self) -> Result<Preview, Error> {
+        let mut request = self.request(&Position::default())?;
+        request.set_idempotency_key(IDEMPOTENCY_KEY);
+        self.caller.preview(self.task, &request).map_err(|failure| Error::usage(failure.message))
+    }
+
+    async fn first_page(&mut self, as_json: bool) -> Result<(), Error> {
+        let request = self.request(&Position::default())?;
+        let called = request.describe();
+        let reply = self.fetch(request).await?;
+        let found = reply.rows(self.task);
+        let rows = self.shown_rows(&reply, &found)?;
+        let next = Position::default().next(self.task, &reply, &found, &self.config.fleet.limits);
+        let next = match next.map_err(Error::failed)? {
+            Some(position) => Some(self.request(&position)?.describe()),
+            None => None,
+        };
+        if as_json {
+            say_json(
+                &json!({ "request": called, "status": reply.status, "rows": rows, "next": next }),
+            );
+            return Ok(());
+        }
+        say(printable(&format!("{called}: HTTP {}, rows: {}", reply.status, found.len())));
+        match &self.task.upsert {
+            Some(upsert) => say_table(upsert.columns.iter().map(|(name, _)| name.as_str()), &rows),
+            None => rows.iter().for_each(|row| say(cell(row, LINE_CHARS))),
+        }
+        if let Some(next) = next {
+            say(printable(&format!("next page: {next}")));
+        }
+        Ok(())
+    }
+
+    async fn fetch(&self, mut request: Request) -> Result<Reply, Error> {
+        loop {
+            match self.caller.send(self.task, &request).await.outcome {
+                Outcome::Reply(reply) => return Ok(reply),
+                Outcome::Again(next) => request = next,
+                Outcome::Failed(failure) => {
+                    return Err(Error::failed(format!("{}: {failure}", request.describe())));
+                }
+            }
+        }
+    }
+
+    /// The upsert's columns, else the rows, else the whole reply, from which to work out `rows`.
+    fn shown_rows(&self, reply: &Reply, found: &[&Value]) -> Result<Vec<Value>, Error> {
+        let found = if self.task.rows.is_some() { found } else { &[&*reply.body] };
+        let shown = |&row: &&Value| {
+            let mut row = match &self.task.upsert {
+                Some(upsert) => columns(upsert, row, &self.context).map_err(Error::failed)?.into(),
+                None => row.clone(),
+            };
+            reply.redact(self.task, &mut row);
+            Ok(row)
+        };
+        found.iter().map(shown).collect()
+    }
+}
+
+fn say_request(Preview { method, url, headers, body }: &Preview) {
+    say(printable(&format!("{method} {url}")));
+    for (name, value) in headers {
+        say(printable(&format!("{name}: {value}")));
+    }
+    if let Some(body) = body {
+        say(format_args!("\n{}", printable(body)));
+    }
+}
+
+fn say_table<'a>(names: impl Iterator<Item = &'a str>, rows: &[Value]) {
+    let names: Vec<_> = names.collect();
+    let width = (LINE_CHARS / names.len().max(1)).max(MIN_CELL_CHARS);
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(names.iter().map(|name| printable(name)));
+    for row in rows {
+        table.add_row(names.iter().map(|&name| cell(&row[name], width)));
+    }
+    say(table.trim_fmt());
+}
+
+fn cell(value: &Value, width: usize) -> String {
+    let text = json::to_text(value);
+    match text.char_indices().nth(width) {
+        Some((end, _)) => printable(&text[..end]) + "…",
+        None => printable(&text),
+    }
+}
+
+/// JSON itself escapes only the ASCII control characters.
+fn say_json(value: &Value) {
+    let mut text = String::new();
+    for character in json::to_json(value).chars() {
+        if character < '\x7f' || printable(&character.to_string()).starts_with(character) {
+            text.push(character);
+        } else {
+            text += &format!("\\u{:04x}", u32::from(character));
+        }
+    }
+    say(text);
+}
