@@ -1,9 +1,9 @@
 //! The one loop that every background service runs in.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rand::RngExt;
-use syncfleet_shared::StoreError;
+use syncfleet_shared::{StoreError, metrics};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -38,7 +38,10 @@ pub trait Service: Send + 'static {
 pub async fn run<S: Service>(mut service: S, shutdown: CancellationToken) {
     let passes = async {
         loop {
-            let pause = match service.run_once().await {
+            let began = Instant::now();
+            let pass = service.run_once().await;
+            metrics::service_pass(S::NAME, pass.is_ok(), began.elapsed());
+            let pause = match pass {
                 Ok(pass) => {
                     if pass.handled > 0 {
                         tracing::debug!(handled = pass.handled, "pass done");

@@ -7,6 +7,7 @@ mod health;
 pub mod json;
 pub mod limits;
 mod locked;
+pub mod metrics;
 pub mod operations;
 pub mod postgres;
 pub mod redis;

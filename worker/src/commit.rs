@@ -125,6 +125,9 @@ impl From<Row> for Committed {
             "stopped" => Verdict::Stopped,
             _ => Verdict::Fenced,
         };
+        if verdict == Verdict::Fenced {
+            syncfleet_shared::metrics::fenced_write();
+        }
         Self { verdict, saves: saves.unwrap_or(0), due, touched: touched.unwrap_or_default() }
     }
 }

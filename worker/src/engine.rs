@@ -5,6 +5,7 @@ use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 use syncfleet_shared::{
     Stores,
     config::{Task, Work},
+    metrics::TaskMetrics,
 };
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -15,6 +16,7 @@ use crate::{
     commit::{Commit, CommitResult},
     job::Handler,
     lease::Leases,
+    probes::Pulse,
     queue::Queue,
     settle::Settle,
     slots::Slots,
@@ -29,12 +31,15 @@ pub struct Known {
     pub task: Arc<Task>,
     pub upserter: Option<Upserter>,
     pub handler: Option<Handler>,
+    pub metrics: TaskMetrics,
 }
 
 pub struct Engine {
     pub id: String,
     pub stores: Stores,
     pub listen: Option<SocketAddr>,
+    /// The heartbeat thread's.
+    pub pulse: Pulse,
     pub tasks: HashMap<String, Arc<Known>>,
     pub queues: Vec<Arc<Queue>>,
     pub slots: Arc<Slots>,
@@ -70,7 +75,12 @@ impl Engine {
                 let upserter = task.upsert.as_ref().map(Upserter::new);
                 tasks.insert(
                     name.clone(),
-                    Arc::new(Known { task: task.clone(), upserter, handler }),
+                    Arc::new(Known {
+                        task: task.clone(),
+                        upserter,
+                        handler,
+                        metrics: TaskMetrics::new(name),
+                    }),
                 );
             }
         }
@@ -103,6 +113,7 @@ impl Engine {
             id: worker_id(),
             stores,
             listen,
+            pulse: Pulse::default(),
             tasks,
             slots: Arc::new(Slots::new(concurrency, queues.len())),
             queues,

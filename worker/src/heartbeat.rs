@@ -36,8 +36,9 @@ pub fn spawn(engine: Arc<Engine>) -> Result<DropGuard, WorkerError> {
     let beat = async move {
         let renewals =
             join_all(engine.queues.iter().map(|queue| keep_leases(&engine, &stores, queue)));
+        let pulse = engine.pulse.keep(stores.config.fleet.lease.ttl());
         end.run_until_cancelled(async {
-            tokio::join!(renewals, watch_for_stops(&engine, &stores))
+            tokio::join!(renewals, watch_for_stops(&engine, &stores), pulse)
         })
         .await;
     };

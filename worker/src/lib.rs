@@ -11,6 +11,7 @@ mod heartbeat;
 pub mod job;
 mod lease;
 mod presence;
+mod probes;
 mod queue;
 mod settle;
 mod slots;
@@ -63,6 +64,7 @@ pub async fn run(
     stores.config.resolve_secrets()?;
     let (engine, inboxes) = Engine::new(stores, options)?;
     let _heartbeat = heartbeat::spawn(engine.clone())?;
+    let _probes = probes::spawn(engine.clone())?;
     match shutdown.run_until_cancelled(engine.stores.await_usable()).await {
         Some(usable) => usable?,
         None => return Ok(()),

@@ -6,6 +6,7 @@ use syncfleet_shared::{
     config::{Config, Priority, Task},
     limits::Limits,
     locked,
+    metrics::ProviderMetrics,
 };
 use tokio::sync::Notify;
 
@@ -19,6 +20,7 @@ pub struct Queue {
     pub tasks: Vec<(String, Priority)>,
     /// `None` for `default`.
     pub caller: Option<Caller>,
+    pub metrics: Option<ProviderMetrics>,
     pub gate: Gate,
     pub settlements: Batcher<Settle, ()>,
     pub woken: Notify,
@@ -46,6 +48,7 @@ impl Queue {
             index,
             tasks,
             caller,
+            metrics: provider.map(|provider| ProviderMetrics::new(provider)),
             gate: Gate::default(),
             settlements,
             woken: Notify::new(),

@@ -52,6 +52,8 @@ pub struct Detail {
     pub key: Option<String>,
     pub attempts: u32,
     pub recoveries: u32,
+    /// Whether this very start is a recovery.
+    pub recovered: bool,
     pub saves: i32,
     pub progress: Option<Progress>,
     pub part: Option<Box<RawValue>>,

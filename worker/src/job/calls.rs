@@ -12,6 +12,7 @@ use syncfleet_shared::{
     failure::{Category, Failure},
     locked,
     redis::{Admission, CallReport, Heard},
+    telemetry::CallSpan,
 };
 use tokio::time::sleep;
 
@@ -33,6 +34,7 @@ struct Call<'a> {
     ticket: Option<Ticket<'a>>,
     probe: bool,
     request: String,
+    span: CallSpan,
     started: (Timestamp, Instant),
     status: Option<u16>,
     usage: Option<BTreeMap<String, f64>>,
@@ -56,6 +58,11 @@ impl Call<'_> {
             probe: self.probe,
             ..CallReport::default()
         });
+
+        self.span.end(self.status, failure);
+        if let Some(metrics) = &job.queue.metrics {
+            metrics.call(category, self.started.1.elapsed(), self.usage.as_ref());
+        }
 
         let mut ledger = job.ledger();
         ledger.calls += 1;
@@ -160,11 +167,13 @@ impl Job {
             if let Some(reason) = self.lease.reason_to_stop() {
                 return self.stop(reason).await;
             }
+            let described = request.describe();
             let mut call = Call {
                 job: self,
                 ticket: Some(ticket),
                 probe,
-                request: request.describe(),
+                span: CallSpan::start(&self.queue.provider, &described),
+                request: described,
                 started: (Timestamp::now(), Instant::now()),
                 status: None,
                 usage: None,

@@ -19,6 +19,7 @@ use syncfleet_shared::{
     operations,
     postgres::entries,
     redis::{CallReport, Due},
+    telemetry::continue_trace,
 };
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
@@ -67,6 +68,9 @@ pub(crate) async fn execute(
     suspect: Option<OwnedSemaphorePermit>,
 ) {
     let _ = held.lease.token.set(start.token);
+    if start.detail.recovered {
+        known.metrics.recoveries.inc();
+    }
     let job = Arc::new(Job {
         clock: Clock::new(known.task.attempt_timeout),
         ledger: Mutex::new(Ledger::new(&start)),
@@ -78,7 +82,8 @@ pub(crate) async fn execute(
         known,
         start,
     });
-    let due = job.run().instrument(job.span()).await;
+    let span = continue_trace(job.span(), job.start.detail.traceparent.as_deref());
+    let due = job.run().instrument(span).await;
     drop((held, slot, suspect));
     settle(&job.queue, job.lease.clone(), due).await;
 }
@@ -103,7 +108,8 @@ impl Job {
 
     fn span(&self) -> tracing::Span {
         let detail = &self.start.detail;
-        tracing::info_span!(
+        // At this level, a warning keeps its run however little is logged.
+        tracing::error_span!(
             "job",
             run = self.run_id(),
             task = self.task().name,
@@ -121,6 +127,7 @@ impl Job {
             Err(Ended::Failed(failure)) => self.conclude(self.failed(failure)).await?,
             Err(Ended::Stopped(reason)) => self.conclude(self.stopped(reason)).await?,
         };
+        self.count(event, &committed);
         if !committed.touched.is_empty()
             || event == Event::FannedOut
             || !self.task().then.is_empty()
@@ -134,6 +141,18 @@ impl Job {
             }
             _ => committed.due.map(Due::At),
         }
+    }
+
+    fn count(&self, event: Event, committed: &Committed) {
+        let metrics = &self.known.metrics;
+        let attempts = match event {
+            _ if committed.verdict == Verdict::Fenced => return,
+            Event::Saved | Event::HandedBack => return,
+            Event::Succeeded | Event::FannedOut => &metrics.succeeded,
+            Event::Failed if committed.due.is_some() => &metrics.retrying,
+            Event::Failed => &metrics.failed,
+        };
+        attempts.inc();
     }
 
     async fn work(self: &Arc<Self>) -> Result<Done, Ended> {
