@@ -8,7 +8,11 @@ mod error;
 mod global;
 mod init;
 mod run;
+mod runs;
 mod serve;
+mod show;
+mod status;
+mod table;
 pub mod terminal;
 mod trial;
 
@@ -46,6 +50,12 @@ enum Command {
     Run(run::Args),
     /// Start one run for each line of JSON params
     Enqueue(enqueue::Args),
+    /// Show what is stale, and why work waits
+    Status(status::Args),
+    /// List runs, newest first
+    Runs(runs::Args),
+    /// Show a run with its parts, attempts and calls
+    Show(show::Args),
     /// Cancel runs
     Cancel(control::Runs),
     /// Start new runs from failed ones
@@ -72,6 +82,9 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<(), Error> {
         Command::Worker(args) => serve::worker(args, &global).await,
         Command::Run(args) => run::run(args, &global).await,
         Command::Enqueue(args) => enqueue::run(args, &global).await,
+        Command::Status(args) => status::run(args, &global).await,
+        Command::Runs(args) => runs::run(args, &global).await,
+        Command::Show(args) => show::run(args, &global).await,
         Command::Cancel(args) => control::cancel(args, &global).await,
         Command::Retry(args) => control::retry(args, &global).await,
         Command::Pause(args) => control::pause(args, &global).await,

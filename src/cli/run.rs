@@ -8,6 +8,7 @@ use syncfleet_shared::{
     Stores,
     json::{self, Map},
     operations::{self, NewRun, Origin},
+    reports,
 };
 
 use super::{
@@ -67,9 +68,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     }
     let outcome = if args.wait { wait(&stores, id, !args.json).await } else { Ok(()) };
     if args.json {
-        let sql = "select to_json(runs)::text from syncfleet.runs where id = $1";
-        let rows = stores.postgres.fetch(|| sqlx::query_as::<_, (String,)>(sql).bind(id)).await?;
-        rows.into_iter().for_each(|(run,)| say(run));
+        super::table::say_json(&reports::run(&stores, id).await?)?;
     }
     outcome
 }
