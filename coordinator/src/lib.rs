@@ -1,5 +1,6 @@
 //! The coordinator: background services that are safe on any number of replicas, and the HTTP API.
 
+mod http;
 mod relay;
 mod rescan;
 mod retention;
@@ -7,8 +8,33 @@ mod scheduler;
 pub mod service;
 mod sweeper;
 
+use std::sync::Arc;
+
 use syncfleet_shared::{StoreError, Stores};
+use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+pub use self::http::access::{Access, AccessError, Level};
+
+/// Serves HTTP at once, and runs the services as soon as the stores answer, until `shutdown`.
+pub async fn run(
+    stores: Stores,
+    listener: TcpListener,
+    access: Access,
+    shutdown: CancellationToken,
+) -> Result<(), StoreError> {
+    if let Ok(address) = listener.local_addr() {
+        tracing::info!("listening on http://{address}");
+    }
+    let services_ended = shutdown.child_token();
+    let router = http::router(stores.clone(), Arc::new(access));
+    let server = http::serve(listener, router, services_ended.clone());
+    let services = async {
+        let _guard = services_ended.drop_guard();
+        run_services(stores, shutdown).await
+    };
+    tokio::join!(server, services).1
+}
 
 /// Runs the services until `shutdown`. While a store is unreachable, they wait for it.
 pub async fn run_services(stores: Stores, shutdown: CancellationToken) -> Result<(), StoreError> {

@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, num::NonZeroUsize};
 
+use syncfleet_coordinator::{Access, AccessError};
 use syncfleet_shared::{postgres::Postgres, shutdown};
 use syncfleet_worker::{Options, WorkerError};
 
@@ -36,8 +37,18 @@ pub async fn migrate(global: &Global) -> Result<(), Error> {
 pub async fn coordinator(args: CoordinatorArgs, global: &Global) -> Result<(), Error> {
     let stores = global.unchecked_stores()?;
     let shutdown = shutdown::on_signal().map_err(Error::failed)?;
-    let _ = args.listen;
-    Ok(syncfleet_coordinator::run_services(stores, shutdown).await?)
+    let access = Access::from_env()?;
+    let listener = access.bind(args.listen).await?;
+    Ok(syncfleet_coordinator::run(stores, listener, access, shutdown).await?)
+}
+
+impl From<AccessError> for Error {
+    fn from(error: AccessError) -> Self {
+        match error {
+            AccessError::Listen(..) => Self::failed(error),
+            _ => Self::usage(error),
+        }
+    }
 }
 
 pub async fn worker(args: WorkerArgs, global: &Global) -> Result<(), Error> {

@@ -1,0 +1,60 @@
+//! The parts of a request other than its body. Each refuses with a problem.
+
+use std::net::SocketAddr;
+
+use axum::{
+    extract::{self, ConnectInfo, FromRequestParts},
+    http::{HeaderMap, request::Parts},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::problem::Problem;
+
+pub struct Path<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let path = extract::Path::from_request_parts(parts, state).await;
+        path.map(|path| Self(path.0)).map_err(|refusal| Problem::malformed(refusal.body_text()))
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        if parts.uri.query().is_some_and(|query| query.contains("%00")) {
+            return Err(Problem::malformed("the query string contains U+0000"));
+        }
+        let query = extract::Query::try_from_uri(&parts.uri);
+        query.map(|query| Self(query.0)).map_err(|refusal| Problem::malformed(refusal.body_text()))
+    }
+}
+
+/// For a route whose options are in its body, so that one put in the query is not ignored.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}
+
+/// Who the audit log says it was.
+pub struct Actor(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Actor {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let peer = ConnectInfo::<SocketAddr>::from_request_parts(parts, state).await;
+        Ok(Self(format!("api:{}", peer.map_err(Problem::internal)?.ip().to_canonical())))
+    }
+}
+
+/// W3C Trace Context asks that a malformed header be ignored.
+pub fn traceparent(headers: &HeaderMap) -> Option<&str> {
+    let value = headers.get("traceparent")?.to_str().ok()?;
+    let is_hex = value.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'));
+    (is_hex && value.split('-').map(str::len).eq([2, 32, 16, 2])).then_some(value)
+}

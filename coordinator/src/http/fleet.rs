@@ -1,0 +1,201 @@
+//! The state of the fleet, and pausing parts of it.
+
+use axum::{Json, extract::State};
+use serde::Deserialize;
+use syncfleet_shared::{
+    Stores,
+    config::{DEFAULT_QUEUE, UnknownName},
+    operations,
+    reports::{self, AuditEntry, Limit, List, Provider, SyncFilter, SyncScope, Task, Worker},
+};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{
+    body::{self, JsonBody},
+    extract::{Actor, Nothing, Path, Query},
+    problem::Problem,
+};
+
+pub fn routes() -> OpenApiRouter<Stores> {
+    OpenApiRouter::new()
+        .routes(routes!(list_syncs))
+        .routes(routes!(list_tasks))
+        .routes(routes!(list_providers))
+        .routes(routes!(list_workers))
+        .routes(routes!(list_audit))
+        .routes(routes!(pause_provider))
+        .routes(routes!(resume_provider))
+        .routes(routes!(pause_task))
+        .routes(routes!(resume_task))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct SyncsQuery {
+    task: Option<String>,
+    /// The previous page's `next`.
+    cursor: Option<String>,
+    #[param(value_type = Option<i64>, minimum = 1, maximum = 200, default = 50)]
+    limit: Option<Limit>,
+}
+
+/// List each scope's status and freshness
+#[utoipa::path(
+    get, path = "/v1/syncs", tag = "fleet", params(SyncsQuery),
+    responses((status = OK, description = "A page of syncs, by scope", body = List<SyncScope>)),
+)]
+async fn list_syncs(
+    State(stores): State<Stores>,
+    Query(SyncsQuery { task, cursor, limit }): Query<SyncsQuery>,
+) -> Result<Json<List<SyncScope>>, Problem> {
+    let filter = SyncFilter { task, cursor, limit: limit.unwrap_or_default() };
+    Ok(Json(reports::syncs(&stores, &filter).await?))
+}
+
+/// List the configured tasks, and any others for which runs wait
+#[utoipa::path(
+    get, path = "/v1/tasks", tag = "fleet",
+    responses((status = OK, description = "Every task, by name", body = List<Task>)),
+)]
+async fn list_tasks(State(stores): State<Stores>) -> Result<Json<List<Task>>, Problem> {
+    Ok(Json(List::whole(reports::tasks(&stores).await?)))
+}
+
+/// List each provider's budget and backlog, and why its work waits
+#[utoipa::path(
+    get, path = "/v1/providers", tag = "fleet",
+    responses((status = OK, description = "Every provider, by name", body = List<Provider>)),
+)]
+async fn list_providers(State(stores): State<Stores>) -> Result<Json<List<Provider>>, Problem> {
+    Ok(Json(List::whole(reports::providers(&stores).await?)))
+}
+
+/// List the live workers and their leases
+#[utoipa::path(
+    get, path = "/v1/workers", tag = "fleet",
+    responses((status = OK, description = "Every worker, oldest first", body = List<Worker>)),
+)]
+async fn list_workers(State(stores): State<Stores>) -> Result<Json<List<Worker>>, Problem> {
+    Ok(Json(List::whole(reports::workers(&stores).await?)))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct AuditQuery {
+    /// The previous page's `next`.
+    #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
+    cursor: Option<i64>,
+    #[param(value_type = Option<i64>, minimum = 1, maximum = 200, default = 50)]
+    limit: Option<Limit>,
+}
+
+/// List manual runs, cancels, retries and pauses
+#[utoipa::path(
+    get, path = "/v1/audit", tag = "fleet", params(AuditQuery),
+    responses((status = OK, description = "A page of entries, newest first", body = List<AuditEntry>)),
+)]
+async fn list_audit(
+    State(stores): State<Stores>,
+    Query(AuditQuery { cursor, limit }): Query<AuditQuery>,
+) -> Result<Json<List<AuditEntry>>, Problem> {
+    Ok(Json(reports::audit(&stores, cursor, limit.unwrap_or_default()).await?))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ResumeRequest {
+    /// Also end the wait that the provider asked for.
+    #[serde(default)]
+    clear_hold: bool,
+}
+
+/// Stop calling a provider
+#[utoipa::path(
+    post, path = "/v1/providers/{name}/pause", tag = "fleet", params(("name" = String, Path)),
+    responses((status = OK, description = "The provider", body = Provider)),
+)]
+async fn pause_provider(
+    State(stores): State<Stores>,
+    Path(name): Path<String>,
+    Actor(actor): Actor,
+) -> Result<Json<Provider>, Problem> {
+    check_provider(&stores, &name)?;
+    operations::pause(&stores, &name, &actor).await?;
+    provider(&stores, &name).await
+}
+
+/// Call a paused provider again
+#[utoipa::path(
+    post, path = "/v1/providers/{name}/resume", tag = "fleet", params(("name" = String, Path)),
+    request_body = Option<ResumeRequest>,
+    responses((status = OK, description = "The provider", body = Provider)),
+)]
+async fn resume_provider(
+    State(stores): State<Stores>,
+    Path(name): Path<String>,
+    _: Query<Nothing>,
+    Actor(actor): Actor,
+    JsonBody(body): JsonBody,
+) -> Result<Json<Provider>, Problem> {
+    check_provider(&stores, &name)?;
+    let ResumeRequest { clear_hold } = body::object(&body)?;
+    operations::resume(&stores, &name, clear_hold, &actor).await?;
+    provider(&stores, &name).await
+}
+
+/// Stop starting a task's jobs
+#[utoipa::path(
+    post, path = "/v1/tasks/{task}/pause", tag = "fleet", params(("task" = String, Path)),
+    responses((status = OK, description = "The task", body = Task)),
+)]
+async fn pause_task(
+    State(stores): State<Stores>,
+    Path(name): Path<String>,
+    Actor(actor): Actor,
+) -> Result<Json<Task>, Problem> {
+    stores.config.task(&name)?;
+    operations::pause(&stores, &name, &actor).await?;
+    task(&stores, &name).await
+}
+
+/// Start a paused task's jobs again
+#[utoipa::path(
+    post, path = "/v1/tasks/{task}/resume", tag = "fleet", params(("task" = String, Path)),
+    request_body = Option<ResumeRequest>,
+    responses((status = OK, description = "The task", body = Task)),
+)]
+async fn resume_task(
+    State(stores): State<Stores>,
+    Path(name): Path<String>,
+    _: Query<Nothing>,
+    Actor(actor): Actor,
+    JsonBody(body): JsonBody,
+) -> Result<Json<Task>, Problem> {
+    stores.config.task(&name)?;
+    let ResumeRequest { clear_hold } = body::object(&body)?;
+    operations::resume(&stores, &name, clear_hold, &actor).await?;
+    task(&stores, &name).await
+}
+
+fn check_provider(stores: &Stores, name: &str) -> Result<(), UnknownName> {
+    let providers = &stores.config.providers;
+    let is_default = name == DEFAULT_QUEUE && stores.queues().contains_key(name);
+    if is_default || providers.contains_key(name) {
+        return Ok(());
+    }
+    Err(UnknownName::new("provider", name, providers.keys()))
+}
+
+async fn provider(stores: &Stores, name: &str) -> Result<Json<Provider>, Problem> {
+    let found =
+        reports::providers(stores).await?.into_iter().find(|provider| provider.name == name);
+    found.map(Json).ok_or_else(|| Problem::internal(format!("no report on {name}")))
+}
+
+async fn task(stores: &Stores, name: &str) -> Result<Json<Task>, Problem> {
+    let found = reports::tasks(stores).await?.into_iter().find(|task| task.name == name);
+    found.map(Json).ok_or_else(|| Problem::internal(format!("no report on {name}")))
+}

@@ -1,0 +1,46 @@
+//! The routes that an orchestrator asks, which need no token.
+
+use std::time::Duration;
+
+use axum::extract::State;
+use syncfleet_shared::{StoreError, Stores};
+use tokio::time::timeout;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::problem::Problem;
+
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub fn routes() -> OpenApiRouter<Stores> {
+    OpenApiRouter::new().routes(routes!(healthz)).routes(routes!(readyz))
+}
+
+/// Whether the process is alive
+///
+/// It answers on the runtime that the services use, and asks no store.
+#[utoipa::path(
+    get, path = "/healthz", tag = "probes",
+    responses((status = OK, description = "It is", body = String)),
+)]
+async fn healthz() -> &'static str {
+    "ok\n"
+}
+
+/// Whether both stores answer
+#[utoipa::path(
+    get, path = "/readyz", tag = "probes",
+    responses(
+        (status = OK, description = "They do", body = String),
+        (status = SERVICE_UNAVAILABLE, description = "One does not"),
+    ),
+)]
+async fn readyz(State(stores): State<Stores>) -> Result<&'static str, Problem> {
+    // Anyone may ask, so the cause, which can name hosts and roles, stays in the log.
+    let store = match timeout(PATIENCE, stores.ready()).await {
+        Ok(Ok(())) => return Ok("ok\n"),
+        Ok(Err(StoreError::Postgres(_))) => "PostgreSQL",
+        Ok(Err(StoreError::Redis(_))) => "Redis",
+        Err(_) => "a store",
+    };
+    Err(Problem::unavailable(format!("{store} is unavailable")))
+}

@@ -1,0 +1,93 @@
+//! Accepting connections, and seeing each request through.
+//!
+//! `axum::serve` would wait for ever on a client that never finishes its headers.
+
+use std::{net::SocketAddr, pin::pin, time::Duration};
+
+use axum::{
+    Router,
+    extract::{ConnectInfo, Request, State},
+    middleware::{Next, from_fn_with_state},
+    response::Response,
+    serve::Listener,
+};
+use hyper::{
+    server::conn::http1,
+    service::{Service, service_fn},
+};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use tokio::{
+    io,
+    net::{TcpListener, TcpStream},
+    time::timeout,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::problem::Problem;
+
+/// Also how long an idle connection stays, which must outlast a load balancer's usual minute.
+const HEADERS_TIME: Duration = Duration::from_secs(75);
+const ANSWER_TIME: Duration = Duration::from_secs(60);
+const LINGER_TIME: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIME: Duration = Duration::from_secs(5);
+
+/// Serves until `shutdown`, then gives the requests under way a moment to end.
+pub async fn serve(mut listener: TcpListener, router: Router, shutdown: CancellationToken) {
+    let tasks = TaskTracker::new();
+    let router = router.layer(from_fn_with_state(tasks.clone(), see_through));
+    while let Some((stream, peer)) =
+        shutdown.run_until_cancelled(Listener::accept(&mut listener)).await
+    {
+        tasks.spawn(converse(stream, peer, router.clone(), shutdown.clone()));
+    }
+    drop(listener);
+    tasks.close();
+    let _ = timeout(SHUTDOWN_TIME, tasks.wait()).await;
+}
+
+/// A connection's failure is the client's business, so none is reported.
+async fn converse(
+    mut stream: TcpStream,
+    peer: SocketAddr,
+    router: Router,
+    shutdown: CancellationToken,
+) {
+    let _ = stream.set_nodelay(true);
+    {
+        let router = TowerToHyperService::new(router);
+        let service = service_fn(|mut request| {
+            request.extensions_mut().insert(ConnectInfo(peer));
+            router.call(request)
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(HEADERS_TIME);
+        let mut connection = pin!(http.serve_connection(TokioIo::new(&mut stream), service));
+        if shutdown.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    }
+    // Closing on a body that we refused unread would reset the connection, and lose the refusal.
+    let mut nowhere = io::sink();
+    shutdown.run_until_cancelled(timeout(LINGER_TIME, io::copy(&mut stream, &mut nowhere))).await;
+}
+
+/// A change goes on when its client hangs up. Dropped between its commit and its push, a run would
+/// hold its scope while it waited for the rescan.
+async fn see_through(
+    State(tasks): State<TaskTracker>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let answer = async {
+        if request.method().is_safe() {
+            return Ok(next.run(request).await);
+        }
+        tasks.spawn(next.run(request)).await.map_err(Problem::internal)
+    };
+    let late = "the stores did not answer in time; a change may still take effect";
+    timeout(ANSWER_TIME, answer).await.map_err(|_| Problem::unavailable(late))?
+}
