@@ -21,6 +21,7 @@ mod command;
 mod database;
 mod fleet;
 mod provider;
+mod proxy;
 mod wait;
 
 use std::{
@@ -40,6 +41,7 @@ pub use self::{
     database::Database,
     fleet::{Builder, Fleet},
     provider::{Call, Gate, Provider},
+    proxy::{COMMIT, Effect, Proxy, Trap},
     wait::{DEADLINE, eventually, eventually_within},
 };
 
