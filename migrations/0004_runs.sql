@@ -171,6 +171,12 @@ begin
         values (old.task, 'manual', old.params, old.options, old.lock, old.routed, old.has_on_failure,
                 old.call_key, old.uncertain, _run, old.progress)
         returning id, 'created' into run_id, verdict;
+        if old.options ? 'pair' and not syncfleet.reopen_pair(_run, run_id) then
+            delete from syncfleet.jobs where id = retry_run.run_id;
+            verdict := 'refused';
+            detail := 'one of its offers has since been paired again, withdrawn or replaced';
+            return;
+        end if;
     end if;
     detail := old.task;
 end $$;

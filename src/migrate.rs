@@ -21,6 +21,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     migration!("0003_job_cycle"),
     migration!("0004_runs"),
     migration!("0005_schedules"),
+    migration!("0006_matching"),
 ];
 
 /// The lock, "syncflet" in ASCII, lasts for the transaction, so it works through a pooler.

@@ -1,6 +1,7 @@
 //! The coordinator: background services that are safe on any number of replicas, and the HTTP API.
 
 mod http;
+mod matcher;
 mod relay;
 mod rescan;
 mod retention;
@@ -53,6 +54,8 @@ pub async fn run_services(stores: Stores, shutdown: CancellationToken) -> Result
     for scheduler in scheduler::Scheduler::all(&stores) {
         services.spawn(service::run(scheduler, shutdown.clone()));
     }
+    services.spawn(service::run(matcher::Matcher(stores.clone()), shutdown.clone()));
+    services.spawn(service::run(matcher::OfferRetention(stores.clone()), shutdown.clone()));
     services.close();
     tracing::info!(config = stores.config.hash, "coordinator started");
     services.wait().await;
