@@ -186,6 +186,12 @@ pub struct Tx {
     postgres: Postgres,
 }
 
+impl AsRef<PgConnection> for Tx {
+    fn as_ref(&self) -> &PgConnection {
+        &self.connection
+    }
+}
+
 impl Tx {
     /// For the user's SQL, and for whatever may outlast [`Postgres::patience`].
     pub fn connection(&mut self) -> &mut PgConnection {

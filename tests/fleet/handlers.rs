@@ -1,0 +1,219 @@
+//! The Rust library: handlers in a worker of the application's own, and `enqueue`.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::Deserialize;
+use syncfleet::{Category, Failure, HandlerError, Job, Request, Worker};
+
+use crate::support::*;
+
+const CONFIG: &str = r#"
+[fleet]
+lease = "2s"
+
+[provider.api]
+url = "${PROVIDER_URL}"
+usage = { tokens = "$.tokens" }
+fast_retry = { initial = "10ms" }
+
+[action.store]
+provider = "api"
+handler = true
+slow_retry = { initial = "10ms" }
+then = ["stock"]
+
+[action.stock]
+sql = "insert into notes values (:previous)"
+
+[action.misbehave]
+handler = true
+on_failure = "insert into notes values (:error::jsonb ->> 'category')"
+
+[action.locked]
+handler = true
+lock = "one"
+"#;
+
+const SETUP: &str = "create table notes (text text)";
+
+#[derive(Deserialize)]
+struct Item {
+    id: u128,
+}
+
+async fn store(job: Job, item: Item) -> Result<String, HandlerError> {
+    let reply: Value = job.call(Request::post("/items").query("id", item.id)).await?.json()?;
+    let mut tx = job.transaction().await;
+    sqlx::query("insert into notes values ($1)").bind(reply["name"].as_str()).execute(&mut *tx).await?;
+    tx.commit_on_success()?;
+    match job.attempt() {
+        1 => Err(Failure::new(Category::Transient, "not yet").into()),
+        attempt => Ok(format!("attempt {attempt}")),
+    }
+}
+
+async fn misbehave(job: Job, params: Value) -> Result<(), HandlerError> {
+    match params["how"].as_str() {
+        Some("panic") => panic!("out of cheese"),
+        Some("abort") => std::process::abort(),
+        Some("spin") => {
+            let mut tx = job.transaction().await;
+            sqlx::query("insert into notes values ('spinning')").execute(&mut *tx).await?;
+            tx.commit().await?;
+            let end = Instant::now() + Duration::from_secs(6);
+            while Instant::now() < end {
+                std::hint::spin_loop();
+            }
+        }
+        // Takes no notice of a cancellation until the file is there.
+        Some("block") => {
+            while !std::path::Path::new("release").exists() {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        }
+        _ => tokio::time::sleep(Duration::from_millis(20)).await,
+    }
+    Ok(())
+}
+
+/// The application's worker is this test binary again, running the same test with this set.
+const AS_WORKER: &str = "BE_THE_WORKER";
+
+/// `None` in the worker's process, once it has ended.
+async fn start(provider: &Provider) -> Option<Fleet> {
+    if std::env::var_os(AS_WORKER).is_none() {
+        return Some(Fleet::start(CONFIG, SETUP, provider).await);
+    }
+    let worker = Worker::new().handler("store", store).handler("misbehave", misbehave);
+    worker.handler("locked", misbehave).run().await.unwrap();
+    None
+}
+
+fn own_worker(fleet: &Fleet) -> Command {
+    let test = std::thread::current().name().unwrap().to_owned();
+    let binary = std::env::current_exe().unwrap();
+    fleet.equip(Command::of(binary, fleet.folder(), &[&test, "--exact", "--nocapture"])).env(AS_WORKER, "1")
+}
+
+#[tokio::test]
+async fn a_handler_calls_and_commits_once_in_a_fleet_shared_with_stock_workers() {
+    let provider = Provider::start(|call| async move {
+        let status = if call.number == 0 { StatusCode::BAD_GATEWAY } else { StatusCode::OK };
+        (status, Json(json!({ "name": "bolt", "tokens": 5 })))
+    })
+    .await;
+    let Some(fleet) = start(&provider).await else { return };
+    let _stock = fleet.worker().await;
+    let run = fleet.run("store", &["id=123456789012345678901234567890"]).await;
+    let other = fleet.run("stock", &[]).await;
+    fleet.wait_for_state(other, "succeeded").await;
+    assert_eq!(fleet.run_row(run).await["state"], "queued");
+
+    let _own = own_worker(&fleet).start().await;
+
+    let run = fleet.wait_for_state(run, "succeeded").await;
+    assert_eq!([&run["attempts"], &run["calls"], &run["usage"]["tokens"]], [2, 3, 15]);
+    fleet.wait_until_idle().await;
+    let notes = fleet.rows("select text from notes where text is not null order by 1").await;
+    assert_eq!(notes, json!([{ "text": "attempt 2" }, { "text": "bolt" }]));
+    let calls = provider.calls();
+    assert_eq!(calls[0].target, "/items?id=123456789012345678901234567890");
+    assert!(calls[0].header("idempotency-key").is_some());
+    assert_eq!(calls[0].header("idempotency-key"), calls[2].header("idempotency-key"));
+}
+
+#[tokio::test]
+async fn a_panic_fails_the_job_and_frees_its_lock_but_not_the_worker() {
+    let Some(fleet) = start(&Provider::ok().await).await else { return };
+    let _worker = own_worker(&fleet).start().await;
+
+    let (panics, next) = (fleet.run("locked", &["how=panic"]).await, fleet.run("locked", &[]).await);
+
+    let error = &fleet.wait_for_state(panics, "failed").await["error"];
+    assert_eq!([&error["category"], &error["message"]], ["handler", "the handler panicked: out of cheese"]);
+    fleet.wait_for_state(next, "succeeded").await;
+    let keys = async || fleet.redis::<Vec<String>>(&["KEYS", "*"]).await;
+    eventually("only the budget", async || keys().await.iter().all(|key| key.ends_with(":budget"))).await;
+}
+
+#[tokio::test]
+async fn a_handler_that_spins_for_three_leases_runs_once() {
+    let Some(fleet) = start(&Provider::ok().await).await else { return };
+    let _workers = [own_worker(&fleet).start().await, own_worker(&fleet).start().await];
+
+    let run = fleet.run("misbehave", &["how=spin"]).await;
+
+    fleet.wait_for_state(run, "succeeded").await;
+    assert_eq!(fleet.count("notes").await, 1);
+}
+
+#[tokio::test]
+async fn a_cancelled_handler_keeps_its_lock_until_it_has_really_ended() {
+    let Some(fleet) = start(&Provider::ok().await).await else { return };
+    let _worker = own_worker(&fleet).start().await;
+    let blocked = fleet.run("locked", &["how=block"]).await;
+    fleet.wait_for_state(blocked, "running").await;
+    let next = fleet.run("locked", &[]).await;
+
+    fleet.cli(&["cancel", &blocked.to_string()]).await.ok();
+    let expiry = async || fleet.redis::<Vec<(String, i64)>>(&["ZRANGE", "syncfleet:{default}:running", "0", "0", "WITHSCORES"]).await[0].1;
+    let first = expiry().await;
+    eventually("a whole lease of heartbeats", async || expiry().await > first + 2000).await;
+
+    assert_eq!(fleet.run_row(blocked).await["state"], "cancel_requested");
+    assert_eq!(fleet.run_row(next).await["state"], "queued");
+    fleet.write("release", "");
+    fleet.wait_for_state(blocked, "cancelled").await;
+    fleet.wait_for_state(next, "succeeded").await;
+}
+
+#[tokio::test]
+async fn a_handler_that_aborts_its_process_is_lost_while_its_neighbours_succeed() {
+    let Some(fleet) = start(&Provider::ok().await).await else { return };
+    let lines = ["{}\n".repeat(20), "{\"how\": \"abort\"}\n".into(), "{}\n".repeat(80)].concat();
+    fleet.command(&["enqueue", "misbehave"]).stdin(lines).output().await.ok();
+
+    let (mut worker, mut deaths) = (own_worker(&fleet).spawn(), 0);
+    eventually("every run to end", async || {
+        if !worker.is_running() {
+            (worker, deaths) = (own_worker(&fleet).spawn(), deaths + 1);
+        }
+        fleet.count("syncfleet.runs where finished_at is null").await == 0
+    })
+    .await;
+
+    assert_eq!(deaths, 4, "the first start and three recoveries");
+    assert_eq!(fleet.count("syncfleet.runs where state = 'succeeded' and attempts = 1").await, 100);
+    let lost = fleet.row("select params, error from syncfleet.runs where state = 'failed'").await;
+    assert_eq!((&lost["params"]["how"], &lost["error"]["category"]), (&json!("abort"), &json!("lost")));
+    fleet.wait_for_count("notes where text = 'lost'", 1).await;
+}
+
+#[tokio::test]
+async fn enqueue_is_part_of_the_callers_transaction() {
+    let fleet = Fleet::start(CONFIG, SETUP, &Provider::ok().await).await;
+    let later = SystemTime::UNIX_EPOCH + Duration::from_secs(4_000_000_000);
+    let run = |n| syncfleet::enqueue("stock", &json!({ "n": n })).idempotency_key("k").run_at(later);
+
+    let mut tx = fleet.pool().begin().await.unwrap();
+    run(1).execute(&mut *tx).await.unwrap();
+    tx.rollback().await.unwrap();
+    let mut tx = fleet.pool().begin().await.unwrap();
+    let (first, again) = (run(2).execute(&mut *tx).await.unwrap(), run(3).execute(&mut *tx).await.unwrap());
+    tx.commit().await.unwrap();
+
+    assert_eq!(first, again);
+    let runs = fleet.rows("select params, extract(epoch from next_attempt_at)::bigint as at from syncfleet.runs").await;
+    assert_eq!(runs, json!([{ "params": { "n": 2 }, "at": 4_000_000_000_u64 }]));
+}
+
+#[tokio::test]
+async fn a_handler_for_a_task_that_takes_none_is_refused() {
+    let fleet = Fleet::builder("[action.plain]").start().await;
+    let worker = Worker::new().config(fleet.folder().join("syncfleet.toml"));
+    let worker = worker.database_url(fleet.database.url()).redis_url(fleet.redis.url());
+
+    let error = worker.handler("plain", misbehave).run_until(std::future::pending()).await.unwrap_err();
+
+    assert_eq!(error.to_string(), "`plain` has a handler, but is no task with `handler = true`");
+}
