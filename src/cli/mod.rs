@@ -2,6 +2,8 @@
 
 mod check;
 mod control;
+mod demo;
+mod dev;
 mod editor;
 mod enqueue;
 mod error;
@@ -40,6 +42,10 @@ enum Command {
     Init(init::Args),
     /// Show a sync's first page as rows, or an action's request, writing nothing
     Try(trial::Args),
+    /// Sync a football season on private stores, against a simulated provider
+    Demo(demo::Args),
+    /// Migrate, then run a coordinator and a worker, on private stores unless their URLs are set
+    Dev(dev::Args),
     /// Create or update the syncfleet schema, and apply the config's `setup`
     Migrate,
     /// Run the scheduler, the relay, the rescan, the HTTP API and the dashboard
@@ -77,6 +83,8 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<(), Error> {
         Command::Completions(args) => editor::completions(args),
         Command::Init(args) => init::run(args),
         Command::Try(args) => trial::run(args, &global).await,
+        Command::Demo(args) => demo::run(args).await,
+        Command::Dev(args) => dev::run(args, &global).await,
         Command::Migrate => serve::migrate(&global).await,
         Command::Coordinator(args) => serve::coordinator(args, &global).await,
         Command::Worker(args) => serve::worker(args, &global).await,

@@ -23,7 +23,12 @@ use super::error::Error;
 /// # Ok(()) }
 /// ```
 pub fn enqueue(task: &str, params: &impl Serialize) -> Enqueue {
-    Enqueue { task: task.to_owned(), params: serde_json::to_string(params), idempotency_key: None, run_at: None }
+    Enqueue {
+        task: task.to_owned(),
+        params: serde_json::to_string(params),
+        idempotency_key: None,
+        run_at: None,
+    }
 }
 
 /// A run that is yet to be enqueued. See [`enqueue`].

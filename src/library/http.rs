@@ -55,9 +55,14 @@ impl fmt::Debug for Request {
 }
 
 /// Through text, which keeps integers beyond 64 bits exact.
-pub(crate) fn to_value(value: &impl Serialize, category: Category) -> Result<serde_json::Value, Failure> {
-    let text = serde_json::to_string(value).map_err(|error| Failure::new(category, error.to_string()))?;
-    json::parse_reply(text.as_bytes(), 128).map_err(|error| Failure::new(category, error.to_string()))
+pub(crate) fn to_value(
+    value: &impl Serialize,
+    category: Category,
+) -> Result<serde_json::Value, Failure> {
+    let text =
+        serde_json::to_string(value).map_err(|error| Failure::new(category, error.to_string()))?;
+    json::parse_reply(text.as_bytes(), 128)
+        .map_err(|error| Failure::new(category, error.to_string()))
 }
 
 /// A reply that the task's and the provider's rules count as a success.

@@ -38,7 +38,8 @@ impl Job {
 
     /// The result of the run whose `then` started this one, or else null.
     pub fn previous<T: DeserializeOwned>(&self) -> Result<T, Failure> {
-        serde_json::from_str(self.0.previous()).map_err(|error| Failure::new(Category::Request, format!("previous: {error}")))
+        serde_json::from_str(self.0.previous())
+            .map_err(|error| Failure::new(Category::Request, format!("previous: {error}")))
     }
 
     /// Calls the task's provider: through its budget, with its rules and fast retries, metered

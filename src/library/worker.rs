@@ -86,7 +86,9 @@ impl Worker {
             let unfit = |error| Failure::new(Category::Request, format!("params: {error}"));
             let params = job.input().and_then(|input| serde_json::from_str(&input).map_err(unfit));
             let work = params.map(|params| handler(Job(job), params));
-            Box::pin(async move { to_value(&work?.await.map_err(|error| error.0)?, Category::Handler) })
+            Box::pin(
+                async move { to_value(&work?.await.map_err(|error| error.0)?, Category::Handler) },
+            )
         });
         self.options.handlers.insert(task.to_owned(), untyped);
         self
@@ -102,11 +104,15 @@ impl Worker {
     /// Works until `shutdown` completes. Signals and logging are left to the application.
     pub async fn run_until(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let path = self.config.or_else(|| env::var_os("SYNCFLEET_CONFIG").map(PathBuf::from));
-        let config = Config::load(&path.unwrap_or_else(|| "syncfleet.toml".into())).map_err(Error::new)?;
+        let config =
+            Config::load(&path.unwrap_or_else(|| "syncfleet.toml".into())).map_err(Error::new)?;
         let url = |given: Option<String>, variable| {
-            given.or_else(|| env::var(variable).ok()).ok_or_else(|| Error::new(format!("{variable} is not set")))
+            given
+                .or_else(|| env::var(variable).ok())
+                .ok_or_else(|| Error::new(format!("{variable} is not set")))
         };
-        let (database, redis) = (url(self.database_url, "DATABASE_URL")?, url(self.redis_url, "REDIS_URL")?);
+        let (database, redis) =
+            (url(self.database_url, "DATABASE_URL")?, url(self.redis_url, "REDIS_URL")?);
         let stores = Stores::new(Arc::new(config), &database, &redis).map_err(Error::new)?;
 
         let stop = CancellationToken::new();
@@ -121,6 +127,8 @@ impl Worker {
 
 impl fmt::Debug for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Worker").field("handlers", &self.options.handlers.keys()).finish_non_exhaustive()
+        f.debug_struct("Worker")
+            .field("handlers", &self.options.handlers.keys())
+            .finish_non_exhaustive()
     }
 }

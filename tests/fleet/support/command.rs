@@ -8,7 +8,13 @@ use std::{
     time::Duration,
 };
 
-use nix::sys::signal::Signal;
+use nix::{
+    sys::{
+        signal::Signal,
+        wait::{WaitPidFlag, WaitStatus, waitpid},
+    },
+    unistd::Pid,
+};
 use serde_json::Value;
 use tokio::{io::AsyncWriteExt, time::timeout};
 
@@ -92,13 +98,14 @@ impl Command {
     /// Starts the process without waiting for it.
     pub fn spawn(mut self) -> Process {
         let log = self.new_file("log");
-        Process(private::Process::spawn(&mut self.inner, log, Signal::SIGKILL).unwrap())
+        let inner = private::Process::spawn(&mut self.inner, log, Signal::SIGKILL).unwrap();
+        Process { inner, frozen: false }
     }
 
     /// Starts the process and waits until it says that it has started.
     pub async fn start(self) -> Process {
         let mut process = self.spawn();
-        process.0.announced("started").await.unwrap_or_else(|error| panic!("{error}"));
+        process.inner.announced("started").await.unwrap_or_else(|error| panic!("{error}"));
         process
     }
 
@@ -144,16 +151,19 @@ impl Output {
 
 /// A running process, killed when dropped.
 #[must_use = "dropping a process kills it"]
-pub struct Process(private::Process);
+pub struct Process {
+    inner: private::Process,
+    frozen: bool,
+}
 
 impl Process {
     pub fn id(&self) -> u32 {
-        self.0.id()
+        self.inner.id()
     }
 
     /// Its standard output and error so far.
     pub fn log(&self) -> String {
-        self.0.log()
+        self.inner.log()
     }
 
     pub async fn wait_for_log(&self, text: &str) {
@@ -172,16 +182,23 @@ impl Process {
     }
 
     pub fn is_running(&mut self) -> bool {
-        self.0.status().is_none()
+        self.inner.status().is_none()
     }
 
     pub fn signal(&mut self, signal: Signal) {
-        self.0.signal(signal);
+        self.inner.signal(signal);
+        self.frozen &= signal != Signal::SIGCONT;
     }
 
-    /// SIGSTOP.
+    /// SIGSTOP, and waits until every thread has stopped, which on a busy machine takes a while.
     pub fn freeze(&mut self) {
+        if std::mem::replace(&mut self.frozen, true) {
+            return;
+        }
         self.signal(Signal::SIGSTOP);
+        let id = Pid::from_raw(self.id().cast_signed());
+        let status = waitpid(id, Some(WaitPidFlag::WUNTRACED)).unwrap();
+        assert_eq!(status, WaitStatus::Stopped(id, Signal::SIGSTOP));
     }
 
     /// SIGCONT.
@@ -191,7 +208,7 @@ impl Process {
 
     /// `kill -9`, and waits for the end.
     pub async fn kill(&mut self) {
-        self.0.end(Signal::SIGKILL).await;
+        self.inner.end(Signal::SIGKILL).await;
     }
 
     /// SIGTERM, and waits for the end.
@@ -201,6 +218,6 @@ impl Process {
     }
 
     pub async fn wait(&mut self) -> ExitStatus {
-        timeout(DEADLINE, self.0.wait()).await.expect("the process did not end")
+        timeout(DEADLINE, self.inner.wait()).await.expect("the process did not end")
     }
 }

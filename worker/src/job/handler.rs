@@ -74,7 +74,10 @@ impl Job {
             }
             // The handler's own SQL met an outage, which spends no attempt.
             Err(Ended::Failed(Failure { category: Category::Transient, .. }))
-                if self.engine.stores.postgres.ping().await.is_err() => Err(Ended::Stopped(Stop::Outage)),
+                if self.engine.stores.postgres.ping().await.is_err() =>
+            {
+                Err(Ended::Stopped(Stop::Outage))
+            }
             Err(ended) => Err(ended),
         };
         locked(&self.last_transaction).take();

@@ -28,7 +28,7 @@ use self::{clock::Clock, ledger::Ledger, transaction::Writes};
 pub use self::{
     handler::{Handler, OpenTx},
     ledger::Progress,
- transaction::write_failure,
+    transaction::write_failure,
 };
 use crate::{
     commit::{Committed, Event, Report, Verdict},
