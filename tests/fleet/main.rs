@@ -12,8 +12,6 @@ mod calls;
 mod check;
 mod demo;
 mod exact_values;
-mod example_matching;
-mod example_outbox;
 mod examples;
 mod football;
 mod job_cycle;

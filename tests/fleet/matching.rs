@@ -7,6 +7,15 @@ use std::{
 
 use futures_util::future::join_all;
 use sqlx::Executor;
+use syncfleet_shared::{
+    Stores,
+    config::Config,
+    json::parse_stored,
+    operations::{
+        OperationError,
+        offers::{self, NewOffer},
+    },
+};
 
 use crate::support::*;
 
@@ -275,6 +284,40 @@ async fn an_application_role_can_offer_and_withdraw_once_granted_and_do_nothing_
         assert!(error.contains(cause), "{error}");
     }
     assert_eq!(fleet.count("syncfleet.offers where state = 'withdrawn'").await, 1);
+}
+
+#[tokio::test]
+async fn the_operations_say_what_they_refuse_and_list_what_waits() {
+    let party = Party::start(CONFIG).await;
+    let config = Config::parse(CONFIG, "syncfleet.toml".as_ref()).unwrap();
+    let stores = &Stores::new(config.into(), party.fleet.url(), &party.fleet.redis.url()).unwrap();
+    let offer = async |side: &str, id: &str| {
+        let data = parse_stored("[36893488147419103233]").unwrap();
+        let offer = NewOffer { group: "g".into(), side: side.into(), id: id.into(), data };
+        offers::offer(stores, "party", &offer).await
+    };
+    let withdraw = |id| offers::withdraw(stores, "party", "owner", id);
+    for owner in ["paired", "gone", "a", "b"] {
+        assert!(offer("owner", owner).await.unwrap());
+    }
+    let run = party.join("unknown", "failed").await;
+
+    assert!(!offer("owner", "a").await.unwrap());
+    assert!(offer("ownr", "c").await.unwrap_err().to_string().contains("did you mean `owner`"));
+    assert!(matches!(offer("owner", "").await, Err(OperationError::Invalid(_))));
+    withdraw("gone").await.unwrap();
+    withdraw("gone").await.unwrap();
+    assert!(matches!(withdraw("paired").await, Err(OperationError::Conflict(_))));
+    assert!(matches!(withdraw("nobody").await, Err(OperationError::NotFound(_))));
+
+    let first = offers::open_offers(stores, "party", 0, 1).await.unwrap();
+    let rest = offers::open_offers(stores, "party", first[0].place, 9).await.unwrap();
+    let open: Vec<_> =
+        first.iter().chain(&rest).map(|offer| (&*offer.id, offer.data.get())).collect();
+    assert_eq!(open, [("a", "[36893488147419103233]"), ("b", "[36893488147419103233]")]);
+    let uncertain = offers::uncertain_offers(stores, 9).await.unwrap();
+    let uncertain: Vec<_> = uncertain.iter().map(|offer| (offer.run_id, &offer.id)).collect();
+    assert_eq!(json!(uncertain), json!([[run["id"], "paired"], [run["id"], "unknown"]]));
 }
 
 const GROUPS: usize = 10;

@@ -2,6 +2,8 @@
 
 mod github;
 mod llm;
+mod matching;
+mod outbox;
 mod stripe;
 
 use crate::support::*;

@@ -1,5 +1,6 @@
 //! `examples/matching`, against a stand-in for its billing endpoint.
 
+use super::example;
 use crate::support::*;
 
 #[tokio::test]
@@ -16,12 +17,12 @@ async fn seats_are_filled_requeued_or_held_for_review() {
     })
     .await;
     // As written, the example would go on trying for hours.
-    let config = include_str!("../../examples/matching/syncfleet.toml").replace(
+    let config = include_str!("../../../examples/matching/syncfleet.toml").replace(
         "[action.charge]",
         "[action.charge]\nslow_retry = { attempts = 1 }\nfast_retry = { calls = 1 }",
     );
-    let fleet = Fleet::builder(&config)
-        .file("schema.sql", include_str!("../../examples/matching/schema.sql"))
+    let fleet = example("matching")
+        .file("syncfleet.toml", &config)
         .env("BILLING_URL", billing.url())
         .env("BILLING_TOKEN", "billing-secret")
         .start()

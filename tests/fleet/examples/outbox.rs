@@ -3,6 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hmac::{Hmac, KeyInit, Mac};
 
+use super::example;
 use crate::support::*;
 
 const KEY: &[u8] = b"the gateway's signing key, 32 b.";
@@ -34,8 +35,7 @@ async fn committed_bookmarks_are_parsed_and_committed_shares_are_pushed() {
         }
     })
     .await;
-    let fleet = Fleet::builder(include_str!("../../examples/outbox/syncfleet.toml"))
-        .file("schema.sql", include_str!("../../examples/outbox/schema.sql"))
+    let fleet = example("outbox")
         .env("PARSER_URL", parser.url())
         .env("PUSH_URL", gateway.url())
         .env("PUSH_SECRET", &format!("whsec_{}", BASE64_STANDARD.encode(KEY)))
