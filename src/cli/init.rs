@@ -24,9 +24,11 @@ macro_rules! example {
 
 const EXAMPLES: &[Example] = &[
     example!("starter"),
-    example!("football"),
+    example!("football", "README.md"),
     example!("github", "README.md"),
     example!("llm", "README.md", "label.schema.json", "draft.schema.json"),
+    example!("matching", "README.md"),
+    example!("outbox", "README.md"),
     example!("stripe", "README.md"),
 ];
 

@@ -189,3 +189,17 @@ async fn a_signature_covers_the_idempotency_key_the_time_and_the_body_as_sent() 
     let expected = format!("v1,{}", BASE64_STANDARD.encode(mac.finalize().into_bytes()));
     assert_eq!(call.header("webhook-signature"), Some(&*expected));
 }
+
+#[tokio::test]
+async fn an_idempotency_key_in_the_headers_wins_and_names_the_webhook() {
+    let provider = Provider::ok().await;
+    let task = "path = '/'\nheaders = { Idempotency-Key = 'mine' }\nsign = 'whsec_a2V5'";
+    let client = Client::action(provider.url(), "", task);
+    let mut request = client.request(&json!({}), &Position::default()).unwrap();
+    request.set_idempotency_key("run-7");
+
+    client.send(request).await.unwrap();
+
+    let call = provider.calls().remove(0);
+    assert_eq!([call.header("webhook-id"), call.header("idempotency-key")], [Some("mine"); 2]);
+}

@@ -92,7 +92,7 @@ mod tests {
         }
 
         #[test]
-        fn junk_gives_nothing_or_a_piece_of_itself(header in r#"([<>,;="\\ ]|rel=next|\PC){0,30}"#) {
+        fn junk_gives_nothing_or_a_piece_of_itself(header in r#"([<>,;="\\ ]|<a>;|rel=next,|\PC){0,30}"#) {
             prop_assert!(next(&header).is_none_or(|to| header.contains(to) && !to.contains('>')));
         }
     }

@@ -84,7 +84,7 @@ impl Request {
         self
     }
 
-    /// Sets `Idempotency-Key`, which is also the `webhook-id` of a signed request.
+    /// Sets `Idempotency-Key`, unless a header does. It is also a signed request's `webhook-id`.
     pub fn set_idempotency_key(&mut self, key: &str) {
         self.idempotency_key = Some(key.to_owned());
     }
