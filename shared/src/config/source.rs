@@ -29,7 +29,7 @@ impl Source {
         let text = &self.text;
         let at = text.floor_char_boundary(span.start);
         let start = text[..at].rfind('\n').map_or(0, |newline| newline + 1);
-        let end = text[at..].find('\n').map_or(text.len(), |newline| at + newline);
+        let end = text[at..].find(['\n', '\r']).map_or(text.len(), |newline| at + newline);
         let hidden = self.secret_spans(start..end);
         let shown = text[start..end].char_indices().map(|(offset, c)| {
             let is_secret = hidden.iter().any(|span| span.contains(&(start + offset)));
@@ -80,7 +80,7 @@ impl Source {
     fn suspect_span(&self, line: Range<usize>) -> Option<Range<usize>> {
         let text = &self.text[line.clone()];
         let Some(equals) = text.find(['=', ':']) else {
-            return (!text.trim_start().starts_with('[')).then_some(line);
+            return (!text.trim_start().starts_with(['[', '`'])).then_some(line);
         };
         (!keys::is_harmless(text[..equals].trim())).then_some(line.start + equals + 1..line.end)
     }

@@ -170,6 +170,8 @@ fn mistakes_are_named_at_their_line() {
         ("limits = { depth = 999 }", "from 1 to 256"),
         ("keep = '${KEEP}'", "KEEP is not set"),
         ("prefix = “a”", "straight quotes"),
+        ("prefix\u{a0}= 'a'", "no-break"),
+        ("```", "code fence"),
     ];
     let provider = [
         ("rate = '5/fortnight'", "is not a rate"),
@@ -264,6 +266,11 @@ fn settings_that_defeat_each_other_get_a_warning() {
         let warnings = parse(&format!("{API}{CALL}{line}"), &[]).unwrap().warnings;
         assert!(warnings.len() == 1 && warnings[0].message.contains(expected), "{warnings:?}");
     }
+}
+
+#[test]
+fn an_empty_file_gets_a_warning() {
+    assert!(parse("", &[]).unwrap().warnings[0].message.contains("nothing to do"));
 }
 
 #[test]

@@ -40,6 +40,10 @@ pub fn config(source: &Arc<Source>) -> Result<Config> {
     )?;
     let matches = root.named("match", read_match)?;
 
+    if tasks.iter().all(Vec::is_empty) {
+        root.warn("there is no [sync.NAME] or [action.NAME], so the fleet has nothing to do");
+    }
+
     let notes = notes.take();
     let config = Config {
         hash: short_hash(&format!("{}{:?}", source.text, notes.supplied), 6),
@@ -67,6 +71,8 @@ fn syntax_error(source: &Source, error: &toml::de::Error) -> ConfigError {
         "; use straight quotes"
     } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
         "; the line has a no-break or invisible space"
+    } else if line.starts_with("```") {
+        "; remove the code fence around the config"
     } else if error.message().contains("escape") {
         "; a backslash is plain inside 'single quotes'"
     } else {
