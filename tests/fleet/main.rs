@@ -17,6 +17,7 @@ mod football;
 mod job_cycle;
 mod matching;
 mod migrate;
+mod monitoring;
 mod private_stores;
 mod redis_cli;
 mod schedules;

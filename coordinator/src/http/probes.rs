@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::extract::State;
-use syncfleet_shared::{StoreError, Stores};
+use syncfleet_shared::{StoreError, Stores, metrics};
 use tokio::time::timeout;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -12,7 +12,7 @@ use super::problem::Problem;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub fn routes() -> OpenApiRouter<Stores> {
-    OpenApiRouter::new().routes(routes!(healthz)).routes(routes!(readyz))
+    OpenApiRouter::new().routes(routes!(healthz)).routes(routes!(readyz)).routes(routes!(scrape))
 }
 
 /// Whether the process is alive
@@ -43,4 +43,16 @@ async fn readyz(State(stores): State<Stores>) -> Result<&'static str, Problem> {
         Err(_) => "a store",
     };
     Err(Problem::unavailable(format!("{store} is unavailable")))
+}
+
+/// Metrics for Prometheus
+#[utoipa::path(
+    get, path = "/metrics", tag = "probes", operation_id = "metrics",
+    responses((
+        status = OK, description = "This process's counts and the fleet's state",
+        body = String, content_type = "application/openmetrics-text",
+    )),
+)]
+async fn scrape(State(stores): State<Stores>) -> metrics::Scrape {
+    metrics::of_coordinator(&stores).await
 }
