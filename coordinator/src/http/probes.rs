@@ -35,7 +35,7 @@ async fn healthz() -> &'static str {
     ),
 )]
 async fn readyz(State(stores): State<Stores>) -> Result<&'static str, Problem> {
-    // Anyone may ask, so the cause, which can name hosts and roles, stays in the log.
+    // Anyone may ask, so the cause, which can name hosts and roles, is left out.
     let store = match timeout(PATIENCE, stores.ready()).await {
         Ok(Ok(())) => return Ok("ok\n"),
         Ok(Err(StoreError::Postgres(_))) => "PostgreSQL",

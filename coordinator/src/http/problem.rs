@@ -127,8 +127,10 @@ impl From<StoreError> for Problem {
 impl From<PostgresError> for Problem {
     fn from(error: PostgresError) -> Self {
         let code = error.code().unwrap_or_default();
-        // A statement that timed out, or a schema that is not there yet.
-        let passes = ["57014", "55P03", "3F000", "42P01"].contains(&code.as_str());
+        // A refused login, a statement or a lock that timed out, or a schema that is not there yet.
+        let passes = ["28", "57014", "55P03", "3D", "3F", "42P01"]
+            .iter()
+            .any(|class| code.starts_with(class));
         if passes || error.is_outage() || error.is_conflict() {
             Self::unavailable(error)
         } else if code.starts_with("22") || code.starts_with("54") {
