@@ -7,6 +7,7 @@ mod private;
 mod support;
 
 mod any_api;
+mod api;
 mod binds;
 mod calls;
 mod check;
@@ -20,5 +21,6 @@ mod migrate;
 mod monitoring;
 mod private_stores;
 mod redis_cli;
+mod reporting;
 mod schedules;
 mod upserts;
