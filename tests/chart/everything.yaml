@@ -1,0 +1,50 @@
+# Every option on, except the stores, which each test chooses.
+image: { repository: registry.example.com/syncfleet, tag: "2", pullPolicy: Always }
+imagePullSecrets: [{ name: pull }]
+files:
+  sql/more tables.sql: select 1;
+token: { secret: { name: own, key: token } }
+readToken: { secret: { name: own, key: read } }
+env: [{ name: RUST_LOG, value: info }]
+envFrom: [{ configMapRef: { name: settings, optional: true } }]
+volumes: [{ name: ca, secret: { secretName: ca } }]
+volumeMounts: [{ name: ca, mountPath: /etc/ca }]
+logFormat: text
+listenAddress: "[::]"
+serviceAccountName: default
+podLabels: { team: data }
+podAnnotations: { example.com/note: "yes" }
+nodeSelector: { kubernetes.io/os: linux }
+tolerations: [{ key: spot, operator: Exists }]
+affinity:
+  nodeAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - { weight: 1, preference: { matchExpressions: [{ key: spot, operator: Exists }] } }
+priorityClassName: fleet
+coordinator: { replicas: 3 }
+worker:
+  envFrom: [{ secretRef: { name: providers } }]
+  keda:
+    enabled: true
+    serverAddress: http://prometheus.monitoring:9090
+    providers: [api, default]
+    authenticationRef: { name: prometheus }
+workerPools:
+  thumbnails:
+    image: { repository: registry.example.com/thumbnails, tag: "1.4" }
+    command: [/thumbnails]
+    concurrency: 4
+    terminationGracePeriodSeconds: 300
+    nodeSelector: { gpu: "true" }
+    volumes: [{ name: scratch, emptyDir: {} }]
+    volumeMounts: [{ name: scratch, mountPath: /tmp }]
+    hpa: { enabled: true }
+  spare: { replicas: 0 }
+service: { type: NodePort, annotations: { example.com/note: "yes" } }
+ingress: { enabled: true, className: public, host: syncfleet.example.com, tlsSecretName: tls }
+networkPolicy:
+  enabled: true
+  apiFrom: [{ namespaceSelector: { matchLabels: { name: ingress } } }]
+  metricsFrom: [{ namespaceSelector: { matchLabels: { name: monitoring } } }]
+serviceMonitor: { enabled: true, labels: { release: prometheus } }
+prometheusRule: { enabled: true, labels: { release: prometheus } }
