@@ -32,6 +32,7 @@ package() {
   case $1:$2 in
     apt-get:cc) echo build-essential ;;
     apt-get:redis) echo redis-server ;;
+    apt-get:ss) echo iproute2 ;;
     brew:cc) echo gcc ;;
     brew:postgresql) echo postgresql@17 ;;
     brew:chromium) echo google-chrome ;;

@@ -71,7 +71,14 @@ impl Address {
             login = login
                 .set_db(database.parse().map_err(|_| invalid("the database must be a number"))?);
         }
-        let (user, password) = user_info.split_once(':').unwrap_or((user_info, ""));
+        if path.next().is_some() {
+            return Err(invalid("nothing but options may follow the database"));
+        }
+        if topology == Topology::Cluster && login.db() != 0 {
+            return Err(invalid("a Cluster has only database 0"));
+        }
+        // As for redis-cli, a single word is the password.
+        let (user, password) = user_info.split_once(':').unwrap_or(("", user_info));
         if !user.is_empty() {
             login = login.set_username(decode(user));
         }
@@ -174,6 +181,12 @@ mod tests {
     }
 
     #[test]
+    fn a_single_word_before_the_host_is_the_password() {
+        let login = Address::parse("redis://hunter2@a\n").unwrap().login;
+        assert_eq!((login.username(), login.password()), (None, Some("hunter2")));
+    }
+
+    #[test]
     fn a_bad_url_is_explained_without_being_quoted() {
         for (url, cause) in [
             ("hunter2", "must start with"),
@@ -182,6 +195,8 @@ mod tests {
             ("redis://user:hunter2", "a port"),
             ("redis://:hunter2@", "no host"),
             ("redis://a?password=hunter2", "its options"),
+            ("redis+cluster://:hunter2@a/1", "only database 0"),
+            ("redis://a/0/hunter2", "follow the database"),
         ] {
             let message = Address::parse(url).err().unwrap().to_string();
             assert!(message.contains(cause) && !message.contains("hunter2"), "{message}");

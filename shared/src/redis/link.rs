@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::select_ok;
 use redis::{
     AsyncConnectionConfig, Cmd, FromRedisValue, RedisConnectionInfo, aio::MultiplexedConnection,
     cluster::ClusterClientBuilder, cluster_async::ClusterConnection,
@@ -23,10 +24,12 @@ use super::{
     RedisError,
     address::{Address, Node, Topology},
 };
-use crate::health::Health;
+use crate::{health::Health, locked::locked};
 
-/// How often the sentinels are asked, since a demoted primary may go on taking writes.
-const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a connection that may lead to a former primary is reviewed.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a command waits for the review that it set off. A silent node makes one take seconds.
+const REVIEW_PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 enum Connection {
@@ -39,23 +42,28 @@ struct Current {
     connection: Connection,
     node: Node,
     generation: u64,
-    confirmed: Instant,
+    /// When the last review ended, or `None` during one.
+    reviewed: Option<Instant>,
+    /// Whether a shard has failed since. The Cluster client never looks for a silent one's successor.
+    doubted: bool,
 }
 
 pub struct Link {
     pub address: Address,
     pub timeout: Duration,
     current: Mutex<Option<Current>>,
+    /// The sentinel that answered last.
+    sentinel: std::sync::Mutex<Option<MultiplexedConnection>>,
     generations: AtomicU64,
-    /// Moves on to the next sentinel or seed when one fails.
+    /// The seed that carries the wake channel. Moves on when one fails.
     preferred: AtomicUsize,
     health: Arc<Health>,
 }
 
 impl Link {
     pub fn new(address: Address, timeout: Duration, health: Arc<Health>) -> Self {
-        let (generations, preferred) = Default::default();
-        Self { address, timeout, current: Mutex::default(), generations, preferred, health }
+        let (current, sentinel, generations, preferred) = Default::default();
+        Self { address, timeout, current, sentinel, generations, preferred, health }
     }
 
     pub fn apart(&self) -> Self {
@@ -63,7 +71,10 @@ impl Link {
     }
 
     /// After an error, the command may or may not have run.
-    pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, RedisError> {
+    pub async fn query<T: FromRedisValue>(
+        self: &Arc<Self>,
+        command: &Cmd,
+    ) -> Result<T, RedisError> {
         let Current { connection, generation, .. } =
             self.current().await.inspect_err(|error| self.health.failed(error))?;
         let reply = self.within(async {
@@ -83,10 +94,20 @@ impl Link {
         if code != Some("NOSCRIPT") {
             self.health.failed(&error);
         }
-        if matches!(code, None | Some("READONLY" | "MASTERDOWN" | "NOAUTH")) {
-            self.current.lock().await.take_if(|current| current.generation == generation);
+        if matches!(code, None | Some("READONLY" | "MASTERDOWN" | "CLUSTERDOWN" | "NOAUTH")) {
+            self.distrust(generation).await;
         }
         Err(error)
+    }
+
+    async fn distrust(&self, generation: u64) {
+        // Whoever keeps the lock is connecting, so that connection is gone already.
+        let Ok(mut slot) = timeout(REVIEW_PATIENCE, self.current.lock()).await else { return };
+        match slot.as_mut() {
+            // The other shards go on being served until there is a new connection.
+            Some(current) if self.address.topology == Topology::Cluster => current.doubted = true,
+            _ => _ = slot.take_if(|current| current.generation == generation),
+        }
     }
 
     pub async fn within<T>(
@@ -96,39 +117,77 @@ impl Link {
         timeout(self.timeout, work).await.unwrap_or(Err(RedisError::Timeout))
     }
 
-    async fn current(&self) -> Result<Current, RedisError> {
+    async fn current(self: &Arc<Self>) -> Result<Current, RedisError> {
         // Bounded, or callers would queue up behind one another's failing connects.
-        let mut slot = self.within(async { Ok(self.current.lock().await) }).await?;
-        if let (Some(current), Topology::Sentinel { .. }) = (slot.as_mut(), &self.address.topology)
-            && current.confirmed.elapsed() > SENTINEL_INTERVAL
-        {
-            current.confirmed = Instant::now();
-            let known = current.clone();
+        let lock = || self.within(async { Ok(self.current.lock().await) });
+        let mut slot = lock().await?;
+        if let Some(current) = slot.as_mut().filter(|current| self.needs_review(current)) {
+            let review = tokio::spawn(self.clone().review(current.clone()));
+            (current.reviewed, current.doubted) = (None, false);
             drop(slot);
-            // With no sentinel to ask, the primary we know is the best there is.
-            if self.node().await.ok().is_none_or(|node| node == known.node) {
-                return Ok(known);
-            }
-            slot = self.current.lock().await;
-            slot.take_if(|current| current.generation == known.generation);
+            let _ = timeout(REVIEW_PATIENCE, review).await;
+            slot = lock().await?;
         }
         if let Some(current) = slot.as_ref() {
             return Ok(current.clone());
         }
-        let node = self.node().await?;
-        let connection = self.connect(&node).await?;
-        let generation = self.generations.fetch_add(1, Ordering::Relaxed);
-        Ok(slot.insert(Current { connection, node, generation, confirmed: Instant::now() }).clone())
+        let opened = self.open(self.node().await?).await;
+        if opened.is_err() {
+            // A sentinel that is cut off from the others goes on naming a dead primary.
+            *locked(&self.sentinel) = None;
+        }
+        Ok(slot.insert(opened?).clone())
     }
 
-    async fn connect(&self, node: &Node) -> Result<Connection, RedisError> {
-        let address = &self.address;
-        if address.topology != Topology::Cluster {
-            return self.within(self.single(node, &address.login)).await.map(Connection::Single);
+    /// A primary that the sentinels have replaced may go on taking writes, and so give no error.
+    fn needs_review(&self, current: &Current) -> bool {
+        (current.doubted || matches!(self.address.topology, Topology::Sentinel { .. }))
+            && current.reviewed.is_some_and(|time| time.elapsed() > REVIEW_INTERVAL)
+    }
+
+    /// Replaces the connection if there is a better one. With nobody to ask, it is the best we have.
+    async fn review(self: Arc<Self>, known: Current) {
+        let better = match self.node().await {
+            Ok(node) if known.doubted || node != known.node => Some(self.open(node).await),
+            _ => None,
+        };
+        let mut slot = self.current.lock().await;
+        let Some(current) = slot.as_mut().filter(|current| current.generation == known.generation)
+        else {
+            return;
+        };
+        match better {
+            Some(Ok(better)) => *current = Current { doubted: current.doubted, ..better },
+            // Work given to a replaced primary would be lost, so none is better.
+            Some(Err(_)) if !known.doubted => *slot = None,
+            _ => current.reviewed = Some(Instant::now()),
         }
-        let seeds = address.nodes.iter().map(|node| address.info(node, &address.login));
+    }
+
+    async fn open(&self, node: Node) -> Result<Current, RedisError> {
+        let login = &self.address.login;
+        let connection = match self.address.topology {
+            Topology::Cluster => Connection::Cluster(self.cluster().await?),
+            _ => Connection::Single(self.within(self.single(&node, login)).await?),
+        };
+        let generation = self.generations.fetch_add(1, Ordering::Relaxed);
+        Ok(Current { connection, node, generation, reviewed: Some(Instant::now()), doubted: false })
+    }
+
+    async fn cluster(&self) -> Result<ClusterConnection, RedisError> {
+        let address = &self.address;
+        // Given every seed, the client would wait for the silent ones, and would report a wrong
+        // password as an I/O error.
+        let pings = address.nodes.iter().map(|node| {
+            Box::pin(self.within(async {
+                let mut seed = self.single(node, &address.login).await?;
+                redis::cmd("PING").exec_async(&mut seed).await?;
+                Ok(address.info(node, &address.login)?)
+            }))
+        });
+        let seed = select_ok(pings).await?.0;
         // The client's own retries would last for minutes. Ours are above, with the leases in mind.
-        let mut builder = ClusterClientBuilder::new(seeds.collect::<Result<Vec<_>, _>>()?)
+        let mut builder = ClusterClientBuilder::new([seed])
             .retries(3)
             .min_retry_wait(10)
             .max_retry_wait(100)
@@ -140,7 +199,7 @@ impl Link {
         }
         let client = builder.build()?;
         let connection = timeout(self.timeout * 3, client.get_async_connection()).await;
-        Ok(Connection::Cluster(connection.map_err(|_| RedisError::Timeout)??))
+        Ok(connection.map_err(|_| RedisError::Timeout)??)
     }
 
     async fn single(
@@ -150,38 +209,50 @@ impl Link {
     ) -> Result<MultiplexedConnection, RedisError> {
         let config =
             AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        Ok(self
-            .address
-            .client(node, login)?
-            .get_multiplexed_async_connection_with_config(&config)
-            .await?)
+        // The client's own SELECT would hide the code of a refusal, such as NOAUTH.
+        let client = self.address.client(node, &login.clone().set_db(0))?;
+        let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
+        if login.db() != 0 {
+            redis::cmd("SELECT").arg(login.db()).exec_async(&mut connection).await?;
+        }
+        Ok(connection)
     }
 
     /// The primary, or for a Cluster the seed that is preferred for now.
     pub async fn node(&self) -> Result<Node, RedisError> {
         let nodes = &self.address.nodes;
-        let preferred = || &nodes[self.preferred.load(Ordering::Relaxed) % nodes.len()];
         let Topology::Sentinel { name } = &self.address.topology else {
-            return Ok(preferred().clone());
+            return Ok(nodes[self.preferred.load(Ordering::Relaxed) % nodes.len()].clone());
         };
-        let mut answer = Ok(None);
-        for _ in nodes {
-            let asked = self.within(async {
-                let mut sentinel = self.single(preferred(), &self.address.sentinel_login).await?;
-                let mut command = redis::cmd("SENTINEL");
-                command.arg("GET-MASTER-ADDR-BY-NAME").arg(name);
-                Ok(command.query_async::<Option<Node>>(&mut sentinel).await?)
-            });
-            answer = asked.await;
-            if matches!(answer, Ok(Some(_))) {
-                break;
-            }
-            self.prefer_next();
+        let known = locked(&self.sentinel).clone();
+        if let Some(sentinel) = known
+            && let Ok((primary, _)) = self.within(ask(sentinel, name)).await
+        {
+            return Ok(primary);
         }
-        answer?.ok_or_else(|| RedisError::NoPrimary(name.clone()))
+        *locked(&self.sentinel) = None;
+        // All at once, so that a silent one costs no time.
+        let questions = nodes.iter().map(|node| {
+            Box::pin(self.within(async {
+                ask(self.single(node, &self.address.sentinel_login).await?, name).await
+            }))
+        });
+        let (primary, sentinel) = select_ok(questions).await?.0;
+        *locked(&self.sentinel) = Some(sentinel);
+        Ok(primary)
     }
 
     pub fn prefer_next(&self) {
         self.preferred.fetch_add(1, Ordering::Relaxed);
     }
+}
+
+async fn ask(
+    mut sentinel: MultiplexedConnection,
+    name: &str,
+) -> Result<(Node, MultiplexedConnection), RedisError> {
+    let mut command = redis::cmd("SENTINEL");
+    command.arg("GET-MASTER-ADDR-BY-NAME").arg(name);
+    let primary: Option<Node> = command.query_async(&mut sentinel).await?;
+    Ok((primary.ok_or_else(|| RedisError::NoPrimary(name.to_owned()))?, sentinel))
 }

@@ -7,6 +7,8 @@ use super::{Redis, RedisError};
 impl Redis {
     /// Reads INFO, because managed services disable CONFIG.
     pub async fn check_settings(&self) -> Result<(), RedisError> {
+        // First, so that a refused connection is not taken for a refused INFO.
+        self.ping().await?;
         let info = match self.link.query(&redis::cmd("INFO")).await {
             Err(RedisError::Command(error)) if matches!(error.code(), Some("NOPERM" | "ERR")) => {
                 tracing::warn!(

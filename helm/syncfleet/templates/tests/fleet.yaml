@@ -10,7 +10,7 @@ spec:
   {{- include "syncfleet.pod" $pod | nindent 2 }}
   restartPolicy: Never
   containers:
-    # Reads the config and both stores.
+    # Reads the config and the stores, as a worker would.
     - name: status
       args: [status]
       {{- include "syncfleet.container" $pod | nindent 6 }}
