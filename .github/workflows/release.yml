@@ -13,19 +13,27 @@ env:
   IMAGE: ${{ vars.IMAGE_REPOSITORY }}
 
 jobs:
-  version:
+  check:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
+        with:
+          # Cargo cannot install from a shallow clone.
+          fetch-depth: 0
       - name: Check that the tag, the crates and the chart agree
         run: |
           version=${GITHUB_REF_NAME#v}
           grep -Fx "version = \"$version\"" Cargo.toml
           grep -Fx "version: $version" helm/syncfleet/Chart.yaml
           grep -Fx "appVersion: $version" helm/syncfleet/Chart.yaml
+      - name: Install as users would
+        run: |
+          rustup toolchain install 1.95 --profile minimal
+          rustup default 1.95
+          scripts/test-install
 
   binary:
-    needs: version
+    needs: check
     strategy:
       matrix:
         include:
@@ -53,7 +61,7 @@ jobs:
 
   # Each architecture on its own runner: Rust under emulation takes hours.
   image:
-    needs: version
+    needs: check
     strategy:
       matrix:
         include:
