@@ -39,6 +39,10 @@ async fn every_command_prints_what_the_page_shows() {
         "insert into football.teams (league, season, id) values (39, 2022, 33), (39, 2022, 34)";
     let fleet = example(&provider).start().await;
     fleet.execute(teams).await;
+    // The open call must outlast the test, however slow the machine.
+    let config = fs::read_to_string(fleet.folder().join("syncfleet.toml")).unwrap();
+    let table = "[provider.football]\n";
+    fleet.write("syncfleet.toml", &config.replace(table, &format!("{table}timeout = '5m'\n")));
     let _processes = tokio::join!(fleet.worker(), fleet.coordinator());
     fleet.enqueue("players", json!({})).await;
 
