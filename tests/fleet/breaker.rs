@@ -12,7 +12,8 @@ const QUICK: &str = r#"fast_retry = { initial = "5ms", rate_limited = "5ms" }"#;
 /// Answers each run's calls with the statuses in its `n`, such as `500-200`. The last one repeats.
 async fn scripted() -> Provider {
     Provider::start(|call| async move {
-        let statuses: Vec<u16> = call.param("n").unwrap().split('-').map(|it| it.parse().unwrap()).collect();
+        let statuses: Vec<u16> =
+            call.param("n").unwrap().split('-').map(|it| it.parse().unwrap()).collect();
         (StatusCode::from_u16(statuses[call.repeat.min(statuses.len() - 1)]).unwrap(), "{}")
     })
     .await
@@ -22,18 +23,23 @@ async fn scripted() -> Provider {
 async fn attempt(fleet: &Fleet, statuses: &str, state: &str) -> Value {
     let run = fleet.run("ping", &[&format!("n={statuses}")]).await;
     let run = fleet.wait_for_state(run, state).await;
-    eventually("the report", async || fleet.redis::<i64>(&["EXISTS", "syncfleet:{api}:calls"]).await == 0).await;
+    eventually("the report", async || {
+        fleet.redis::<i64>(&["EXISTS", "syncfleet:{api}:calls"]).await == 0
+    })
+    .await;
     run
 }
 
 #[tokio::test]
 async fn the_breaker_hears_only_the_final_result_of_a_call() {
     let provider = scripted().await;
-    let fleet = Fleet::start(&config(&format!("concurrency = 9\n{QUICK}"), ""), "", &provider).await;
+    let fleet =
+        Fleet::start(&config(&format!("concurrency = 9\n{QUICK}"), ""), "", &provider).await;
     let _worker = fleet.worker().await;
 
     assert_eq!(attempt(&fleet, "500-503-200", "succeeded").await["calls"], 3);
-    let written = fleet.redis::<bool>(&["HEXISTS", "syncfleet:{api}:budget", "breaker_failures"]).await;
+    let written =
+        fleet.redis::<bool>(&["HEXISTS", "syncfleet:{api}:budget", "breaker_failures"]).await;
     assert!(!written, "the failures were counted, then cleared");
 
     assert_eq!(attempt(&fleet, "500", "retrying").await["calls"], 3);
@@ -49,14 +55,22 @@ async fn the_breaker_hears_only_the_final_result_of_a_call() {
 async fn no_number_of_auth_request_quota_or_rate_limit_errors_opens_it() {
     let provider = scripted().await;
     let rules = r#"rules = [{ when = "status == 402", is = "quota", wait = "10ms" }]"#;
-    let settings = format!("concurrency = 9\nbreaker = {{ failures = 1, cooldown = \"1h\" }}\n{QUICK}\n{rules}");
-    let fleet = Fleet::start(&config(&settings, "slow_retry = { attempts = 1 }"), "", &provider).await;
+    let settings = format!(
+        "concurrency = 9\nbreaker = {{ failures = 1, cooldown = \"1h\" }}\n{QUICK}\n{rules}"
+    );
+    let fleet =
+        Fleet::start(&config(&settings, "slow_retry = { attempts = 1 }"), "", &provider).await;
     let _worker = fleet.worker().await;
 
-    for (status, category, calls) in [("401", "auth", 1), ("404", "request", 1), ("402", "quota", 3), ("429", "rate_limited", 3)] {
+    for (status, category, calls) in
+        [("401", "auth", 1), ("404", "request", 1), ("402", "quota", 3), ("429", "rate_limited", 3)]
+    {
         for _ in 0..2 {
             let run = attempt(&fleet, status, "failed").await;
-            assert_eq!((&run["error"]["category"], &run["calls"]), (&json!(category), &json!(calls)));
+            assert_eq!(
+                (&run["error"]["category"], &run["calls"]),
+                (&json!(category), &json!(calls))
+            );
         }
     }
 
@@ -71,7 +85,9 @@ async fn an_outage_sees_only_jobs_in_flight_and_then_one_probe_per_cooldown() {
         (if recovered.is_open() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, "{}")
     })
     .await;
-    let settings = format!("breaker = {{ failures = 5, cooldown = \"700ms\" }}\nslow_retry = {{ initial = \"10ms\" }}\n{QUICK}");
+    let settings = format!(
+        "breaker = {{ failures = 5, cooldown = \"700ms\" }}\nslow_retry = {{ initial = \"10ms\" }}\n{QUICK}"
+    );
     let fleet = Fleet::start(&config(&settings, ""), "", &provider).await;
     let worker = || fleet.command(&["worker", "--concurrency", "4"]).start();
     let _workers = [worker().await, worker().await, worker().await];
@@ -101,7 +117,9 @@ async fn an_outage_sees_only_jobs_in_flight_and_then_one_probe_per_cooldown() {
 
     recovered.open();
     fleet.wait_for_count("syncfleet.runs where state = 'succeeded'", 1000).await;
-    assert!(fleet.count("syncfleet.runs where attempts = 1").await >= 1000 - 16 - cooldowns as i64 - 2);
+    assert!(
+        fleet.count("syncfleet.runs where attempts = 1").await >= 1000 - 16 - cooldowns as i64 - 2
+    );
 }
 
 #[tokio::test]
@@ -115,7 +133,9 @@ async fn a_probe_is_one_call_and_a_job_that_always_fails_does_not_keep_the_break
 
     let poison = fleet.run("ping", &["n=500"]).await;
     fleet.wait_for_count("syncfleet.attempts where attempt = 4 and outcome = 'failed'", 1).await;
-    let sql = format!("select count(*) from syncfleet.calls join syncfleet.attempts using (job_id, token) where job_id = {poison} and attempt = 4");
+    let sql = format!(
+        "select count(*) from syncfleet.calls join syncfleet.attempts using (job_id, token) where job_id = {poison} and attempt = 4"
+    );
     assert_eq!(fleet.scalar::<i64>(&sql).await, 1);
 
     let fine = fleet.run("fine", &[]).await;

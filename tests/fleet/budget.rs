@@ -45,7 +45,10 @@ const MARKER: &str = "[action.marker]";
 
 #[tokio::test]
 async fn eight_workers_with_paged_jobs_never_exceed_the_rate() {
-    let provider = Provider::start(|call| async move { Json(json!({ "total": call.int("n") % 5 + 1, "rows": [call.number] })) }).await;
+    let provider = Provider::start(|call| async move {
+        Json(json!({ "total": call.int("n") % 5 + 1, "rows": [call.number] }))
+    })
+    .await;
     let pages = r#"
         [sync.pages]
         provider = "api"
@@ -65,7 +68,8 @@ async fn eight_workers_with_paged_jobs_never_exceed_the_rate() {
     // A busy machine delays calls on their way, but none can have been admitted before its job or
     // its previous page began. So the 40 calls that follow those still take a whole second.
     calls.sort_by_key(|call| call.arrived_at);
-    let began: f64 = fleet.scalar("select extract(epoch from started_at)::float8 from syncfleet.runs").await;
+    let began: f64 =
+        fleet.scalar("select extract(epoch from started_at)::float8 from syncfleet.runs").await;
     let began = std::time::UNIX_EPOCH + Duration::from_secs_f64(began);
     for (earlier, call) in calls.iter().enumerate() {
         let elapsed = call.arrived_at.duration_since(began).unwrap().as_secs_f64();
@@ -73,7 +77,11 @@ async fn eight_workers_with_paged_jobs_never_exceed_the_rate() {
     }
     for (index, page) in calls.iter().enumerate() {
         let within = |call: &&Call| call.arrived < page.arrived + Duration::from_secs(1);
-        let follows = |call: &&Call| calls[index..].iter().any(|before| before.int("n") == call.int("n") && before.int("page") + 1 == call.int("page"));
+        let follows = |call: &&Call| {
+            calls[index..].iter().any(|before| {
+                before.int("n") == call.int("n") && before.int("page") + 1 == call.int("page")
+            })
+        };
         assert!(calls[index..].iter().filter(within).filter(follows).count() <= 40);
     }
 }
@@ -94,7 +102,9 @@ async fn a_burst_goes_at_once_and_the_rest_wait_in_the_queue_with_nothing_spent(
 
 #[tokio::test]
 async fn a_job_between_slow_slots_goes_back_to_the_queue_and_resumes_at_its_page() {
-    let provider = Provider::start(|call| async move { Json(json!({ "total": 2, "rows": [call.number] })) }).await;
+    let provider =
+        Provider::start(|call| async move { Json(json!({ "total": 2, "rows": [call.number] })) })
+            .await;
     let pages = r#"
         [sync.pages]
         provider = "api"
@@ -102,7 +112,8 @@ async fn a_job_between_slow_slots_goes_back_to_the_queue_and_resumes_at_its_page
         rows = "$.rows[*]"
         attempt_timeout = "2s"
         paging = { style = "page", param = "page", total = "$.total" }"#;
-    let fleet = Fleet::start(&config("rate = \"15/min\"\ntimeout = \"2s\"", pages), "", &provider).await;
+    let fleet =
+        Fleet::start(&config("rate = \"15/min\"\ntimeout = \"2s\"", pages), "", &provider).await;
     let _worker = fleet.worker().await;
 
     let run = fleet.run("pages", &[]).await;
@@ -129,7 +140,12 @@ async fn concurrency_holds_across_workers_and_is_given_back_when_one_dies() {
 
     fleet.wait_for_count("syncfleet.runs where state = 'succeeded' and attempts = 1", 30).await;
     let calls = provider.calls();
-    let in_flight = |at: Instant| calls.iter().filter(|call| call.arrived <= at && call.ended.is_none_or(|end| end > at)).count();
+    let in_flight = |at: Instant| {
+        calls
+            .iter()
+            .filter(|call| call.arrived <= at && call.ended.is_none_or(|end| end > at))
+            .count()
+    };
     assert_eq!(calls.iter().map(|call| in_flight(call.arrived)).max(), Some(3));
 }
 
@@ -144,8 +160,12 @@ async fn a_higher_priority_takes_the_next_slot_ahead_of_a_backlog() {
     provider.wait_for_calls(1).await;
 
     fleet.run("live", &[]).await;
-    let waiting = async || fleet.redis::<Vec<String>>(&["ZRANGE", "syncfleet:{api}:line", "0", "-1"]).await;
-    eventually("both to be in line", async || waiting().await.iter().filter(|ticket| ticket.contains('#')).count() == 2).await;
+    let waiting =
+        async || fleet.redis::<Vec<String>>(&["ZRANGE", "syncfleet:{api}:line", "0", "-1"]).await;
+    eventually("both to be in line", async || {
+        waiting().await.iter().filter(|ticket| ticket.contains('#')).count() == 2
+    })
+    .await;
     gate.open();
 
     assert_eq!(provider.wait_for_calls(2).await[1].path, "/live");
@@ -166,7 +186,10 @@ async fn one_retry_after_silences_every_worker_and_whatever_was_waiting() {
     enqueue_many(&fleet, "locked", 3).await;
     provider.wait_for_calls(1).await;
     enqueue_many(&fleet, "ping", 10).await;
-    eventually("a job to wait for the slot", async || fleet.redis::<i64>(&["ZCARD", "syncfleet:{api}:line"]).await > 0).await;
+    eventually("a job to wait for the slot", async || {
+        fleet.redis::<i64>(&["ZCARD", "syncfleet:{api}:line"]).await > 0
+    })
+    .await;
 
     gate.open();
 
@@ -184,7 +207,10 @@ async fn a_long_retry_after_outlasts_busy_recheck_the_retry_cap_and_redis_until_
     })
     .await;
     let rest = format!("lock = \"one\"\n{MARKER}");
-    let toml = format!("[fleet]\nbusy_recheck = \"50ms\"\nrescan = \"200ms\"\n{}", config(r#"slow_retry = { initial = "10ms", max = "10ms" }"#, &rest));
+    let toml = format!(
+        "[fleet]\nbusy_recheck = \"50ms\"\nrescan = \"200ms\"\n{}",
+        config(r#"slow_retry = { initial = "10ms", max = "10ms" }"#, &rest)
+    );
     let mut fleet = Fleet::start(&toml, "", &provider).await;
     let (_workers, _coordinator) = (fleet.workers(2).await, fleet.coordinator().await);
 
@@ -196,7 +222,10 @@ async fn a_long_retry_after_outlasts_busy_recheck_the_retry_cap_and_redis_until_
     let hold = budget(&fleet, "hold_until").await;
     assert!(hold > now_ms() + 500_000);
     fleet.redis.restart_empty().await.unwrap();
-    eventually("the queue", async || fleet.redis::<i64>(&["ZCARD", "syncfleet:{api}:queue:ping"]).await == 3).await;
+    eventually("the queue", async || {
+        fleet.redis::<i64>(&["ZCARD", "syncfleet:{api}:queue:ping"]).await == 3
+    })
+    .await;
     let_workers_look(&fleet).await;
     assert_eq!((provider.count(), budget(&fleet, "hold_until").await), (1, hold));
     fleet.cli(&["status"]).await.ok().says("rate_limited");
@@ -208,8 +237,10 @@ async fn a_long_retry_after_outlasts_busy_recheck_the_retry_cap_and_redis_until_
 
 #[tokio::test]
 async fn the_wait_of_a_transient_failure_delays_only_its_own_job() {
-    let provider = Provider::start(|call| async move { Json(json!({ "busy": call.int("n") == 0 })) }).await;
-    let rules = "concurrency = 1\nrules = [{ when = \"body.busy\", is = \"transient\", wait = \"10m\" }]";
+    let provider =
+        Provider::start(|call| async move { Json(json!({ "busy": call.int("n") == 0 })) }).await;
+    let rules =
+        "concurrency = 1\nrules = [{ when = \"body.busy\", is = \"transient\", wait = \"10m\" }]";
     let fleet = Fleet::start(&config(rules, ""), "", &provider).await;
     let _worker = fleet.worker().await;
 
@@ -223,7 +254,10 @@ async fn the_wait_of_a_transient_failure_delays_only_its_own_job() {
 #[tokio::test]
 async fn a_spent_quota_stops_calls_across_restarts_of_workers_and_redis() {
     let provider = Provider::ok().await;
-    let toml = format!("[fleet]\nrescan = \"200ms\"\n{}", config(r#"quota = ["100/day", "7/month"]"#, MARKER));
+    let toml = format!(
+        "[fleet]\nrescan = \"200ms\"\n{}",
+        config(r#"quota = ["100/day", "7/month"]"#, MARKER)
+    );
     let mut fleet = Fleet::start(&toml, "", &provider).await;
     let mut workers = fleet.workers(3).await;
     enqueue_many(&fleet, "ping", 20).await;
@@ -234,7 +268,10 @@ async fn a_spent_quota_stops_calls_across_restarts_of_workers_and_redis() {
     }
     fleet.redis.restart_empty().await.unwrap();
     let (_worker, _coordinator) = (fleet.worker().await, fleet.coordinator().await);
-    eventually("the queue", async || fleet.redis::<i64>(&["ZCARD", "syncfleet:{api}:queue:ping"]).await == 13).await;
+    eventually("the queue", async || {
+        fleet.redis::<i64>(&["ZCARD", "syncfleet:{api}:queue:ping"]).await == 13
+    })
+    .await;
     let_workers_look(&fleet).await;
 
     assert_eq!((provider.count(), budget(&fleet, "spent:calls/month").await), (7, 7));
@@ -274,7 +311,8 @@ async fn a_providers_word_that_the_quota_is_spent_holds_it_until_the_window_ends
 #[tokio::test]
 async fn a_pause_of_a_provider_or_a_task_lasts_until_resume() {
     let provider = Provider::ok().await;
-    let mut fleet = Fleet::start(&config("", &format!("{MARKER}\n[action.other]")), "", &provider).await;
+    let mut fleet =
+        Fleet::start(&config("", &format!("{MARKER}\n[action.other]")), "", &provider).await;
     fleet.cli(&["pause", "api"]).await.ok();
     fleet.cli(&["pause", "other"]).await.ok();
     fleet.cli(&["pause", "apy"]).await.exits(2).says("api");
@@ -301,16 +339,31 @@ async fn fifty_thousand_blocked_jobs_cost_redis_nothing_and_hold_up_no_other_pro
     enqueue_many(&fleet, "ping", 50_000).await;
     let _workers = fleet.workers(2).await;
     fleet.wait_for_count("syncfleet.jobs where outcome = 'succeeded'", 1).await;
-    fleet.redis::<()>(&["CONFIG", "SET", "slowlog-log-slower-than", "0", "slowlog-max-len", "100000"]).await;
+    fleet
+        .redis::<()>(&[
+            "CONFIG",
+            "SET",
+            "slowlog-log-slower-than",
+            "0",
+            "slowlog-max-len",
+            "100000",
+        ])
+        .await;
     let began = Instant::now();
 
     enqueue_many(&fleet, "free", 200).await;
     fleet.wait_for_count("syncfleet.jobs where task = 'free' and outcome = 'succeeded'", 200).await;
 
-    let log: Vec<(i64, i64, i64, Vec<String>, String, String)> = fleet.redis(&["SLOWLOG", "GET", "-1"]).await;
-    let on_blocked = |command: &[String]| command[0].starts_with("EVAL") && command.iter().any(|word| word.contains("{api}"));
+    let log: Vec<(i64, i64, i64, Vec<String>, String, String)> =
+        fleet.redis(&["SLOWLOG", "GET", "-1"]).await;
+    let on_blocked = |command: &[String]| {
+        command[0].starts_with("EVAL") && command.iter().any(|word| word.contains("{api}"))
+    };
     let scripts = log.iter().filter(|entry| on_blocked(&entry.3)).count() as u64;
-    assert!(scripts <= 6 + began.elapsed().as_secs(), "{scripts} scripts ran for the blocked provider");
+    assert!(
+        scripts <= 6 + began.elapsed().as_secs(),
+        "{scripts} scripts ran for the blocked provider"
+    );
     assert_eq!(fleet.count("syncfleet.jobs where task = 'ping' and token > 0").await, 1);
 }
 
@@ -336,7 +389,9 @@ async fn each_process_logs_its_settings_with_the_variables_that_supplied_them() 
 
     for process in [fleet.worker().await, fleet.coordinator().await] {
         let log = process.log();
-        for text in ["lease=15s heartbeat=5s", "failures=9", "from $FAILURES", "initial=120s", "from $OLD"] {
+        for text in
+            ["lease=15s heartbeat=5s", "failures=9", "from $FAILURES", "initial=120s", "from $OLD"]
+        {
             assert_eq!(log.matches(text).count(), 1, "{text} in {log}");
         }
     }

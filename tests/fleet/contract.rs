@@ -4,7 +4,8 @@ use sqlx::Executor;
 
 use crate::support::*;
 
-const CONFIG: &str = "[fleet]\nrescan = \"200ms\"\n[action.note]\nsql = \"insert into notes values (:n)\"";
+const CONFIG: &str =
+    "[fleet]\nrescan = \"200ms\"\n[action.note]\nsql = \"insert into notes values (:n)\"";
 
 async fn start() -> Fleet {
     Fleet::builder(CONFIG).setup("create table notes (n int)").start().await
@@ -29,8 +30,14 @@ async fn stall_a_relay(fleet: &Fleet) -> (Process, sqlx::PgConnection) {
         )
         .await;
     let patient = CONFIG.replace("[fleet]", "[fleet]\nlease = \"10m\"");
-    let relay = fleet.command(&["coordinator", "--listen", "127.0.0.1:0"]).config(&patient).start().await;
-    fleet.wait_for_count("pg_stat_activity where datname = current_database() and wait_event = 'advisory'", 1).await;
+    let relay =
+        fleet.command(&["coordinator", "--listen", "127.0.0.1:0"]).config(&patient).start().await;
+    fleet
+        .wait_for_count(
+            "pg_stat_activity where datname = current_database() and wait_event = 'advisory'",
+            1,
+        )
+        .await;
     (relay, gate)
 }
 
@@ -72,11 +79,21 @@ async fn an_enqueue_that_is_rolled_back_never_runs() {
     let _fleet = (fleet.worker().await, fleet.coordinator().await);
     let mut application = fleet.connect().await;
     application.execute("begin").await.unwrap();
-    let run: i64 = sqlx::query_scalar(r#"select syncfleet.enqueue('note', '{"n": 0}')"#).fetch_one(&mut application).await.unwrap();
+    let run: i64 = sqlx::query_scalar(r#"select syncfleet.enqueue('note', '{"n": 0}')"#)
+        .fetch_one(&mut application)
+        .await
+        .unwrap();
     application.execute("rollback").await.unwrap();
 
     // Not even if Redis has somehow heard of it.
-    fleet.redis::<()>(&["ZADD", "syncfleet:{default}:queue:note", "1", &format!("run={run:09} task=note")]).await;
+    fleet
+        .redis::<()>(&[
+            "ZADD",
+            "syncfleet:{default}:queue:note",
+            "1",
+            &format!("run={run:09} task=note"),
+        ])
+        .await;
     fleet.redis::<()>(&["PUBLISH", "syncfleet:wake", "default"]).await;
     succeeds(&fleet, 1).await;
 
@@ -101,20 +118,34 @@ async fn an_enqueue_that_commits_after_later_ones_still_runs() {
 async fn an_old_holder_cannot_succeed_fail_or_hand_back_a_job_that_was_started_again() {
     let fleet = start().await;
     let run = fleet.run("note", &["n=1"]).await;
-    let start = format!("select token from syncfleet.start_jobs('{{{run}}}', '{{note}}', gen_random_uuid(), 'test', 3, true)");
+    let start = format!(
+        "select token from syncfleet.start_jobs('{{{run}}}', '{{note}}', gen_random_uuid(), 'test', 3, true)"
+    );
     let (old, new): (i32, i32) = (fleet.scalar(&start).await, fleet.scalar(&start).await);
     let row = format!("select * from syncfleet.jobs where id = {run}");
     let before = fleet.row(&row).await;
 
     // No report at all is the quick way to say that an action succeeded.
     let failed = r#"'{"event": "failed", "error": {}}'"#;
-    for report in ["null", r#"'{"event": "succeeded"}'"#, failed, r#"'{"event": "handed_back"}'"#, r#"'{"event": "saved"}'"#] {
-        let commit = format!("select verdict from syncfleet.commit_jobs('{{{run}}}', '{{{old}}}', array[{report}], null)");
+    for report in [
+        "null",
+        r#"'{"event": "succeeded"}'"#,
+        failed,
+        r#"'{"event": "handed_back"}'"#,
+        r#"'{"event": "saved"}'"#,
+    ] {
+        let commit = format!(
+            "select verdict from syncfleet.commit_jobs('{{{run}}}', '{{{old}}}', array[{report}], null)"
+        );
         assert_eq!(fleet.rows(&commit).await, json!([{ "verdict": "fenced" }]), "{report}");
     }
 
     assert_eq!(fleet.row(&row).await, before);
-    fleet.execute(&format!("select from syncfleet.commit_jobs('{{{run}}}', '{{{new}}}', array[null], null)")).await;
+    fleet
+        .execute(&format!(
+            "select from syncfleet.commit_jobs('{{{run}}}', '{{{new}}}', array[null], null)"
+        ))
+        .await;
     assert_eq!(fleet.run_row(run).await["state"], "succeeded");
 }
 
@@ -141,7 +172,8 @@ async fn the_relay_and_the_rescan_use_indexes_among_a_million_finished_runs() {
     coordinator.terminate().await;
     fleet.wait_for_count("pg_stat_activity where datname = current_database() and application_name = 'syncfleet'", 0).await;
     let statistics = "select seq_tup_read + idx_tup_fetch as read from pg_stat_user_tables where relname = 'jobs' and idx_scan > 4";
-    let read = eventually("statistics", async || fleet.rows(statistics).await[0]["read"].as_i64()).await;
+    let read =
+        eventually("statistics", async || fleet.rows(statistics).await[0]["read"].as_i64()).await;
     assert!(read < 100_000, "{read} rows were read");
 }
 
@@ -150,8 +182,18 @@ async fn a_role_with_no_other_rights_can_enqueue() {
     let fleet = start().await;
     let role = format!("app_{}", fleet.name());
     let mut application = fleet.connect().await;
-    let mut execute = async |sql: String| application.execute(sqlx::raw_sql(sqlx::AssertSqlSafe(sql))).await.map(drop).map_err(|error| error.to_string());
-    execute(format!("create role {role}; grant usage on schema syncfleet to {role}; set role {role}")).await.unwrap();
+    let mut execute = async |sql: String| {
+        application
+            .execute(sqlx::raw_sql(sqlx::AssertSqlSafe(sql)))
+            .await
+            .map(drop)
+            .map_err(|error| error.to_string())
+    };
+    execute(format!(
+        "create role {role}; grant usage on schema syncfleet to {role}; set role {role}"
+    ))
+    .await
+    .unwrap();
     let enqueue = "select syncfleet.enqueue('note', '{}', idempotency_key => 'k', run_at => now())";
     assert!(execute(enqueue.into()).await.unwrap_err().contains("permission denied"));
 
@@ -159,9 +201,17 @@ async fn a_role_with_no_other_rights_can_enqueue() {
 
     execute(format!("{enqueue}; select * from syncfleet.runs")).await.unwrap();
     for private in ["select from syncfleet.jobs", "select syncfleet.cancel_run(1)"] {
-        assert!(execute(private.into()).await.unwrap_err().contains("permission denied"), "{private}");
+        assert!(
+            execute(private.into()).await.unwrap_err().contains("permission denied"),
+            "{private}"
+        );
     }
-    assert!(execute("reset role; delete from syncfleet.runs".into()).await.unwrap_err().contains("cannot delete from view"));
+    assert!(
+        execute("reset role; delete from syncfleet.runs".into())
+            .await
+            .unwrap_err()
+            .contains("cannot delete from view")
+    );
 }
 
 #[tokio::test]
@@ -186,12 +236,25 @@ async fn json_lines_are_read_as_people_save_them_and_a_bad_line_enqueues_nothing
     let enqueue = |lines: Vec<u8>| fleet.command(&["enqueue", "note"]).stdin(lines).output();
     let good = "{\"n\": 1}\n".repeat(6000).into_bytes();
 
-    for (bad, cause) in [(&b"{\"n\": }"[..], "line 6001"), (b"[1]", "line 6001: each line"), (b"\n{\"n\": \"\\u0000\"}", "line 6002"), (b"\xff", "line 6001")] {
+    for (bad, cause) in [
+        (&b"{\"n\": }"[..], "line 6001"),
+        (b"[1]", "line 6001: each line"),
+        (b"\n{\"n\": \"\\u0000\"}", "line 6002"),
+        (b"\xff", "line 6001"),
+    ] {
         enqueue([&good, bad].concat()).await.exits(2).says(cause).says("nothing was enqueued");
     }
-    assert_eq!((fleet.count("syncfleet.jobs").await, fleet.redis::<i64>(&["DBSIZE"]).await), (0, 0));
+    assert_eq!(
+        (fleet.count("syncfleet.jobs").await, fleet.redis::<i64>(&["DBSIZE"]).await),
+        (0, 0)
+    );
 
-    enqueue("\u{feff}{\"n\": 1}\r\n\r\n  \n{\"n\": 123456789012345678901234567890}".into()).await.ok().says("enqueued 2 runs");
-    let params = fleet.scalar::<Vec<String>>("select array_agg(params ->> 'n' order by id) from syncfleet.runs").await;
+    enqueue("\u{feff}{\"n\": 1}\r\n\r\n  \n{\"n\": 123456789012345678901234567890}".into())
+        .await
+        .ok()
+        .says("enqueued 2 runs");
+    let params = fleet
+        .scalar::<Vec<String>>("select array_agg(params ->> 'n' order by id) from syncfleet.runs")
+        .await;
     assert_eq!(params, ["1", "123456789012345678901234567890"]);
 }

@@ -44,7 +44,10 @@ struct Item {
 async fn store(job: Job, item: Item) -> Result<String, HandlerError> {
     let reply: Value = job.call(Request::post("/items").query("id", item.id)).await?.json()?;
     let mut tx = job.transaction().await;
-    sqlx::query("insert into notes values ($1)").bind(reply["name"].as_str()).execute(&mut *tx).await?;
+    sqlx::query("insert into notes values ($1)")
+        .bind(reply["name"].as_str())
+        .execute(&mut *tx)
+        .await?;
     tx.commit_on_success()?;
     match job.attempt() {
         1 => Err(Failure::new(Category::Transient, "not yet").into()),
@@ -92,7 +95,9 @@ async fn start(provider: &Provider) -> Option<Fleet> {
 fn own_worker(fleet: &Fleet) -> Command {
     let test = std::thread::current().name().unwrap().to_owned();
     let binary = std::env::current_exe().unwrap();
-    fleet.equip(Command::of(binary, fleet.folder(), &[&test, "--exact", "--nocapture"])).env(AS_WORKER, "1")
+    fleet
+        .equip(Command::of(binary, fleet.folder(), &[&test, "--exact", "--nocapture"]))
+        .env(AS_WORKER, "1")
 }
 
 #[tokio::test]
@@ -127,13 +132,18 @@ async fn a_panic_fails_the_job_and_frees_its_lock_but_not_the_worker() {
     let Some(fleet) = start(&Provider::ok().await).await else { return };
     let _worker = own_worker(&fleet).start().await;
 
-    let (panics, next) = (fleet.run("locked", &["how=panic"]).await, fleet.run("locked", &[]).await);
+    let (panics, next) =
+        (fleet.run("locked", &["how=panic"]).await, fleet.run("locked", &[]).await);
 
     let error = &fleet.wait_for_state(panics, "failed").await["error"];
-    assert_eq!([&error["category"], &error["message"]], ["handler", "the handler panicked: out of cheese"]);
+    assert_eq!(
+        [&error["category"], &error["message"]],
+        ["handler", "the handler panicked: out of cheese"]
+    );
     fleet.wait_for_state(next, "succeeded").await;
     let keys = async || fleet.redis::<Vec<String>>(&["KEYS", "*"]).await;
-    eventually("only the budget", async || keys().await.iter().all(|key| key.ends_with(":budget"))).await;
+    eventually("only the budget", async || keys().await.iter().all(|key| key.ends_with(":budget")))
+        .await;
 }
 
 #[tokio::test]
@@ -156,7 +166,18 @@ async fn a_cancelled_handler_keeps_its_lock_until_it_has_really_ended() {
     let next = fleet.run("locked", &[]).await;
 
     fleet.cli(&["cancel", &blocked.to_string()]).await.ok();
-    let expiry = async || fleet.redis::<Vec<(String, i64)>>(&["ZRANGE", "syncfleet:{default}:running", "0", "0", "WITHSCORES"]).await[0].1;
+    let expiry = async || {
+        fleet
+            .redis::<Vec<(String, i64)>>(&[
+                "ZRANGE",
+                "syncfleet:{default}:running",
+                "0",
+                "0",
+                "WITHSCORES",
+            ])
+            .await[0]
+            .1
+    };
     let first = expiry().await;
     eventually("a whole lease of heartbeats", async || expiry().await > first + 2000).await;
 
@@ -185,7 +206,10 @@ async fn a_handler_that_aborts_its_process_is_lost_while_its_neighbours_succeed(
     assert_eq!(deaths, 4, "the first start and three recoveries");
     assert_eq!(fleet.count("syncfleet.runs where state = 'succeeded' and attempts = 1").await, 100);
     let lost = fleet.row("select params, error from syncfleet.runs where state = 'failed'").await;
-    assert_eq!((&lost["params"]["how"], &lost["error"]["category"]), (&json!("abort"), &json!("lost")));
+    assert_eq!(
+        (&lost["params"]["how"], &lost["error"]["category"]),
+        (&json!("abort"), &json!("lost"))
+    );
     fleet.wait_for_count("notes where text = 'lost'", 1).await;
 }
 
@@ -193,17 +217,23 @@ async fn a_handler_that_aborts_its_process_is_lost_while_its_neighbours_succeed(
 async fn enqueue_is_part_of_the_callers_transaction() {
     let fleet = Fleet::start(CONFIG, SETUP, &Provider::ok().await).await;
     let later = SystemTime::UNIX_EPOCH + Duration::from_secs(4_000_000_000);
-    let run = |n| syncfleet::enqueue("stock", &json!({ "n": n })).idempotency_key("k").run_at(later);
+    let run =
+        |n| syncfleet::enqueue("stock", &json!({ "n": n })).idempotency_key("k").run_at(later);
 
     let mut tx = fleet.pool().begin().await.unwrap();
     run(1).execute(&mut *tx).await.unwrap();
     tx.rollback().await.unwrap();
     let mut tx = fleet.pool().begin().await.unwrap();
-    let (first, again) = (run(2).execute(&mut *tx).await.unwrap(), run(3).execute(&mut *tx).await.unwrap());
+    let (first, again) =
+        (run(2).execute(&mut *tx).await.unwrap(), run(3).execute(&mut *tx).await.unwrap());
     tx.commit().await.unwrap();
 
     assert_eq!(first, again);
-    let runs = fleet.rows("select params, extract(epoch from next_attempt_at)::bigint as at from syncfleet.runs").await;
+    let runs = fleet
+        .rows(
+            "select params, extract(epoch from next_attempt_at)::bigint as at from syncfleet.runs",
+        )
+        .await;
     assert_eq!(runs, json!([{ "params": { "n": 2 }, "at": 4_000_000_000_u64 }]));
 }
 
@@ -213,7 +243,8 @@ async fn a_handler_for_a_task_that_takes_none_is_refused() {
     let worker = Worker::new().config(fleet.folder().join("syncfleet.toml"));
     let worker = worker.database_url(fleet.database.url()).redis_url(fleet.redis.url());
 
-    let error = worker.handler("plain", misbehave).run_until(std::future::pending()).await.unwrap_err();
+    let error =
+        worker.handler("plain", misbehave).run_until(std::future::pending()).await.unwrap_err();
 
     assert_eq!(error.to_string(), "`plain` has a handler, but is no task with `handler = true`");
 }

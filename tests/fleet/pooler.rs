@@ -30,17 +30,27 @@ path = "/count/{{ run_id }}"
 sql = "update counter set total = total + 1"
 "#;
 
-const SETUP: &str = "create table items (id int primary key, part int); create table counter as select 0 as total";
+const SETUP: &str =
+    "create table items (id int primary key, part int); create table counter as select 0 as total";
 
 #[tokio::test]
 async fn it_all_works_through_pgbouncer_with_serializable_as_the_default() {
     let provider = Provider::start(|call| async move {
-        let status = if call.repeat == 0 && call.number % 5 == 0 { StatusCode::BAD_GATEWAY } else { StatusCode::OK };
+        let status = if call.repeat == 0 && call.number % 5 == 0 {
+            StatusCode::BAD_GATEWAY
+        } else {
+            StatusCode::OK
+        };
         (status, Json(json!({ "rows": [1, 2, 3] })))
     })
     .await;
     let mut fleet = Fleet::builder(CONFIG).setup(SETUP).provider(&provider).unmigrated().await;
-    fleet.execute(&format!("alter database {} set default_transaction_isolation = serializable", fleet.name())).await;
+    fleet
+        .execute(&format!(
+            "alter database {} set default_transaction_isolation = serializable",
+            fleet.name()
+        ))
+        .await;
     let (_pooler, url) = pgbouncer(&fleet).await;
     fleet.set_env("DATABASE_URL", &url);
 
@@ -51,7 +61,10 @@ async fn it_all_works_through_pgbouncer_with_serializable_as_the_default() {
     fleet.redis::<()>(&["FLUSHALL"]).await;
 
     fleet.wait_for_count("syncfleet.runs where state = 'succeeded'", 202).await;
-    assert_eq!((fleet.scalar::<i32>("select total from counter").await, fleet.count("items").await), (201, 3));
+    assert_eq!(
+        (fleet.scalar::<i32>("select total from counter").await, fleet.count("items").await),
+        (201, 3)
+    );
     fleet.cli(&["check"]).await.ok();
     fleet.cli(&["status"]).await.ok();
     for (name, log) in fleet.logs() {

@@ -60,11 +60,15 @@ impl Model {
     }
 
     fn in_the_way(&self) -> bool {
-        self.slot.is_some() || self.runs.values().any(|run| run.jobs.values().any(|job| job.started))
+        self.slot.is_some()
+            || self.runs.values().any(|run| run.jobs.values().any(|job| job.started))
     }
 
     fn accept(&mut self, id: i64, manual: bool) {
-        self.runs.insert(id, Run { manual, jobs: [(PLAN.into(), Job::default())].into(), ..Run::default() });
+        self.runs.insert(
+            id,
+            Run { manual, jobs: [(PLAN.into(), Job::default())].into(), ..Run::default() },
+        );
         if self.slot.is_none() {
             self.slot = Some(id);
         } else if let Some(merged) = self.follower.replace(id) {
@@ -87,7 +91,11 @@ impl Model {
     }
 
     fn older(&self, id: i64) -> Vec<i64> {
-        self.runs.range(..id).filter(|(_, run)| run.ended.is_none() && !run.cancelled).map(|(id, _)| *id).collect()
+        self.runs
+            .range(..id)
+            .filter(|(_, run)| run.ended.is_none() && !run.cancelled)
+            .map(|(id, _)| *id)
+            .collect()
     }
 
     fn review(&mut self, id: i64) {
@@ -137,7 +145,9 @@ impl Model {
         self.has_outcome = true;
         let job = self.run(id).jobs.remove(key).unwrap();
         if retry {
-            self.run(id).jobs.insert(key.into(), Job { attempts: job.attempts + 1, started: false });
+            self.run(id)
+                .jobs
+                .insert(key.into(), Job { attempts: job.attempts + 1, started: false });
             self.settle_older(id, key, true);
         } else {
             self.run(id).failed = true;
@@ -199,25 +209,58 @@ struct World<'a> {
 impl World<'_> {
     async fn request(&mut self, manual: bool) {
         let task = self.stores.config.task("s").unwrap();
-        let run = NewRun::new(&self.stores.config, task, json!({ "seed": self.seed }).as_object().unwrap().clone());
+        let run = NewRun::new(
+            &self.stores.config,
+            task,
+            json!({ "seed": self.seed }).as_object().unwrap().clone(),
+        );
         let origin = if manual { Origin::Manual } else { Origin::Enqueue };
         let created = operations::create(&self.stores, task, origin, &[run.unwrap()], "test").await;
-        assert_eq!(matches!(created, Err(OperationError::Active { .. })), manual && self.model.in_the_way());
-        created.into_iter().flatten().for_each(|creation| self.model.accept(creation.run(), manual));
+        assert_eq!(
+            matches!(created, Err(OperationError::Active { .. })),
+            manual && self.model.in_the_way()
+        );
+        created
+            .into_iter()
+            .flatten()
+            .for_each(|creation| self.model.accept(creation.run(), manual));
     }
 
     /// Says whether there was anything to claim.
     async fn start(&mut self) -> bool {
         let (uuid, hour) = (uuid::Uuid::new_v4(), Duration::from_secs(3600));
-        let (owner, tasks, limits) = (uuid.to_string(), [("s".to_owned(), Priority::Normal)], Limits::default());
-        let claim = Claim { provider: "default", owner: &owner, lease: hour, busy_recheck: hour, most: 1, limits: &limits, tasks: &tasks };
-        let Ok(Claimed::Jobs { mut members, .. }) = self.stores.redis.claim(&claim).await else { panic!("no claim") };
+        let (owner, tasks, limits) =
+            (uuid.to_string(), [("s".to_owned(), Priority::Normal)], Limits::default());
+        let claim = Claim {
+            provider: "default",
+            owner: &owner,
+            lease: hour,
+            busy_recheck: hour,
+            most: 1,
+            limits: &limits,
+            tasks: &tasks,
+        };
+        let Ok(Claimed::Jobs { mut members, .. }) = self.stores.redis.claim(&claim).await else {
+            panic!("no claim")
+        };
         let Some(member) = members.pop() else { return false };
         let job = parse_member(&member).unwrap().0;
         let entry = entries::of_jobs(&self.stores.postgres, &[job]).await.unwrap().remove(0);
         let (run, key) = (entry.run, entry.key.unwrap());
-        let answer = self.fleet.row(&format!("select * from syncfleet.start_job({job}, 's', '{uuid}', 'test', 1000, true)")).await;
-        let holder = Holder { job, run, key, token: answer["token"].as_i64().unwrap_or(0) as i32, member, owner };
+        let answer = self
+            .fleet
+            .row(&format!(
+                "select * from syncfleet.start_job({job}, 's', '{uuid}', 'test', 1000, true)"
+            ))
+            .await;
+        let holder = Holder {
+            job,
+            run,
+            key,
+            token: answer["token"].as_i64().unwrap_or(0) as i32,
+            member,
+            owner,
+        };
 
         let cancelled = self.model.run(run).cancelled;
         let open = self.model.run(run).jobs.contains_key(&holder.key);
@@ -237,13 +280,19 @@ impl World<'_> {
 
     async fn commit(&self, holder: &Holder, report: Value) -> Value {
         let Holder { job, token, .. } = holder;
-        self.fleet.row(&format!("select * from syncfleet.commit_job({job}, {token}, '{report}')")).await
+        self.fleet
+            .row(&format!("select * from syncfleet.commit_job({job}, {token}, '{report}')"))
+            .await
     }
 
     async fn settle(&self, holder: &Holder, answer: &Value) {
         let touched: Option<Vec<i64>> = serde_json::from_value(answer["touched"].clone()).unwrap();
         self.stores.announce_jobs(&touched.unwrap_or_default()).await;
-        let job = Settlement { member: &holder.member, owner: &holder.owner, due: answer["due"].as_i64().map(Due::At) };
+        let job = Settlement {
+            member: &holder.member,
+            owner: &holder.owner,
+            due: answer["due"].as_i64().map(Due::At),
+        };
         self.stores.redis.settle("default", &[job]).await.unwrap();
     }
 
@@ -259,7 +308,9 @@ impl World<'_> {
         }
         let report = match retry {
             None => json!({ "event": if key == PLAN { "fanned_out" } else { "succeeded" } }),
-            Some(retry) => json!({ "event": "failed", "error": { "category": "server" }, "delay_ms": retry.then_some(0) }),
+            Some(retry) => {
+                json!({ "event": "failed", "error": { "category": "server" }, "delay_ms": retry.then_some(0) })
+            }
         };
         let mut answer = self.commit(&holder, report).await;
         if answer["verdict"] == "stopped" {
@@ -267,7 +318,9 @@ impl World<'_> {
         }
         assert_eq!(answer["verdict"], "committed");
         if fans_out {
-            self.stores.announce(&entries::of_run(&self.stores.postgres, *run, 0).await.unwrap()).await;
+            self.stores
+                .announce(&entries::of_run(&self.stores.postgres, *run, 0).await.unwrap())
+                .await;
         }
         self.settle(&holder, &answer).await;
         match retry {
@@ -280,7 +333,10 @@ impl World<'_> {
     /// An expired holder comes back, after its job has been started again.
     async fn return_late(&mut self, index: usize, event: &str) {
         let holder = &self.expired[index];
-        let token: i32 = self.fleet.scalar(&format!("select token from syncfleet.jobs where id = {}", holder.job)).await;
+        let token: i32 = self
+            .fleet
+            .scalar(&format!("select token from syncfleet.jobs where id = {}", holder.job))
+            .await;
         if token > holder.token {
             let answer = self.commit(holder, json!({ "event": event, "error": {} })).await;
             assert_eq!(answer["verdict"], "fenced");
@@ -291,19 +347,32 @@ impl World<'_> {
     async fn step(&mut self, random: &mut StdRng) -> String {
         let mut pick = |count: usize| (count > 0).then(|| random.random_range(0..count));
         let open: Vec<_> = self.model.older(i64::MAX);
-        match (pick(20).unwrap(), pick(self.holders.len()), pick(open.len()), pick(self.expired.len())) {
+        match (
+            pick(20).unwrap(),
+            pick(self.holders.len()),
+            pick(open.len()),
+            pick(self.expired.len()),
+        ) {
             (choice @ 0..=2, ..) => {
                 self.request(choice == 0).await;
                 format!("request, manual: {}", choice == 0)
             }
             (choice @ 3..=11, Some(index), ..) => {
-                let (holder, retry) = (self.holders.remove(index), (choice < 7).then_some(choice > 3));
+                let (holder, retry) =
+                    (self.holders.remove(index), (choice < 7).then_some(choice > 3));
                 self.finish(holder.clone(), retry).await;
                 format!("finish {}, retry: {retry:?}", holder.member)
             }
             (12, Some(index), ..) => {
                 let holder = self.holders.remove(index);
-                self.fleet.redis::<()>(&["ZADD", &format!("{}:{{default}}:running", self.stores.config.fleet.prefix), "1", &holder.member]).await;
+                self.fleet
+                    .redis::<()>(&[
+                        "ZADD",
+                        &format!("{}:{{default}}:running", self.stores.config.fleet.prefix),
+                        "1",
+                        &holder.member,
+                    ])
+                    .await;
                 self.expired.push(holder.clone());
                 format!("expire {}", holder.member)
             }
@@ -313,10 +382,15 @@ impl World<'_> {
                 format!("cancel {}", open[index])
             }
             (14, .., Some(index)) => {
-                self.return_late(index, ["succeeded", "failed", "handed_back"][pick(3).unwrap()]).await;
+                self.return_late(index, ["succeeded", "failed", "handed_back"][pick(3).unwrap()])
+                    .await;
                 format!("late {}", self.expired[index].member)
             }
-            _ => format!("start: {} {:?}", self.start().await, self.holders.last().map(|holder| &holder.member)),
+            _ => format!(
+                "start: {} {:?}",
+                self.start().await,
+                self.holders.last().map(|holder| &holder.member)
+            ),
         }
     }
 
@@ -326,14 +400,27 @@ impl World<'_> {
             "select array(select state from syncfleet.runs where scope = '{scope}' order by id) as states,
                     coalesce((select status from syncfleet.scope_status where scope = '{scope}'), 'never_synced') as status"
         );
-        assert_eq!(self.fleet.row(&sql).await, self.model.observed(), "SEED={}\n{}", self.seed, history.join("\n"));
+        assert_eq!(
+            self.fleet.row(&sql).await,
+            self.model.observed(),
+            "SEED={}\n{}",
+            self.seed,
+            history.join("\n")
+        );
     }
 }
 
 async fn play(fleet: &Fleet, seed: u64) {
     let stores = stores(fleet, &format!("[fleet]\nprefix = \"seed{seed}\"\n{CONFIG}"));
     stores.restore_budget("default").await.unwrap();
-    let mut world = World { fleet, stores, seed, model: Model::default(), holders: Vec::new(), expired: Vec::new() };
+    let mut world = World {
+        fleet,
+        stores,
+        seed,
+        model: Model::default(),
+        holders: Vec::new(),
+        expired: Vec::new(),
+    };
     let (mut random, mut history) = (StdRng::seed_from_u64(seed), Vec::new());
     for _ in 0..120 {
         history.push(world.step(&mut random).await);

@@ -38,7 +38,8 @@ slow_retry = { attempts = "${ATTEMPTS:-3}" }
 sql = "insert into log values ('then')"
 "#;
 
-const SETUP: &str = "create table teams as select generate_series(1, 20) as id; create table log (entry text)";
+const SETUP: &str =
+    "create table teams as select generate_series(1, 20) as id; create table log (entry text)";
 
 /// A provider whose second page fails for the teams that are broken, and waits at a gate.
 struct Teams {
@@ -49,14 +50,16 @@ struct Teams {
 
 impl Teams {
     async fn start(broken: &[i64]) -> (Self, Fleet) {
-        let (gate, broken) = (Gate::closed(), Arc::new(Mutex::new(HashSet::from_iter(broken.iter().copied()))));
+        let (gate, broken) =
+            (Gate::closed(), Arc::new(Mutex::new(HashSet::from_iter(broken.iter().copied()))));
         gate.open();
         let shared = broken.clone();
         let provider = Provider::start(move |call| {
             let broken = shared.clone();
             async move {
                 gate.pass().await;
-                let fails = call.int("page") == 2 && broken.lock().unwrap().contains(&call.int("team"));
+                let fails =
+                    call.int("page") == 2 && broken.lock().unwrap().contains(&call.int("team"));
                 let status = if fails { StatusCode::BAD_GATEWAY } else { StatusCode::OK };
                 (status, Json(json!({ "total": 2, "rows": [call.number] })))
             }
@@ -84,14 +87,21 @@ pub async fn hasten_retries(fleet: &Fleet, provider: &str) {
     let later = format!("({}", jiff::Timestamp::now().as_millisecond());
     let retries = eventually("the retries to be in Redis", async || {
         let mut retries = Vec::new();
-        for queue in fleet.redis::<Vec<String>>(&["KEYS", &format!("syncfleet:{{{provider}}}:queue:*")]).await {
+        for queue in fleet
+            .redis::<Vec<String>>(&["KEYS", &format!("syncfleet:{{{provider}}}:queue:*")])
+            .await
+        {
             let jobs: Vec<String> = fleet.redis(&["ZRANGEBYSCORE", &queue, &later, "+inf"]).await;
             retries.extend(jobs.into_iter().map(|job| (queue.clone(), job)));
         }
         (retries.len() >= count).then_some(retries)
     })
     .await;
-    fleet.execute(&format!("update syncfleet.jobs set due_at = now() where id in (select id from {waiting})")).await;
+    fleet
+        .execute(&format!(
+            "update syncfleet.jobs set due_at = now() where id in (select id from {waiting})"
+        ))
+        .await;
     for (queue, job) in retries {
         fleet.redis::<()>(&["ZADD", &queue, "XX", "1", &job]).await;
     }
@@ -99,7 +109,9 @@ pub async fn hasten_retries(fleet: &Fleet, provider: &str) {
 }
 
 async fn status(fleet: &Fleet, scope: &str) -> String {
-    fleet.scalar(&format!("select status from syncfleet.scope_status where scope = '{scope}'")).await
+    fleet
+        .scalar(&format!("select status from syncfleet.scope_status where scope = '{scope}'"))
+        .await
 }
 
 /// Waits for attempt `number` to fail, and gives the seconds from then until the next.
@@ -117,7 +129,10 @@ fn assert_about(seconds: f64, expected: f64) {
 #[tokio::test]
 async fn a_failed_scheduled_sync_is_due_after_one_minute_then_five_and_then_fails() {
     let (_teams, fleet) = Teams::start(&[0]).await;
-    let scheduled = CONFIG.replace("[sync.whole]", "[sync.whole]\nschedule = [{ cron = \"0 0 1 1 *\" }, { on_start = true }]");
+    let scheduled = CONFIG.replace(
+        "[sync.whole]",
+        "[sync.whole]\nschedule = [{ cron = \"0 0 1 1 *\" }, { on_start = true }]",
+    );
     fleet.write("syncfleet.toml", &scheduled);
     let _fleet = (fleet.workers(2).await, fleet.coordinator().await, fleet.coordinator().await);
 
@@ -127,7 +142,12 @@ async fn a_failed_scheduled_sync_is_due_after_one_minute_then_five_and_then_fail
     assert_about(delay_after(&fleet, 2).await, 300.0);
     hasten_retries(&fleet, "api").await;
 
-    fleet.wait_for_count("syncfleet.runs where state = 'failed' and attempts = 3 and origin = 'startup'", 1).await;
+    fleet
+        .wait_for_count(
+            "syncfleet.runs where state = 'failed' and attempts = 3 and origin = 'startup'",
+            1,
+        )
+        .await;
     assert_eq!(status(&fleet, "whole").await, "failed");
 }
 
@@ -146,7 +166,10 @@ async fn with_more_attempts_the_delay_stops_at_thirty_minutes() {
 
 #[tokio::test]
 async fn each_replys_retry_after_sets_the_next_delay() {
-    let provider = Provider::start(|call| async move { (StatusCode::SERVICE_UNAVAILABLE, [("retry-after", ["7200", "90"][call.number])]) }).await;
+    let provider = Provider::start(|call| async move {
+        (StatusCode::SERVICE_UNAVAILABLE, [("retry-after", ["7200", "90"][call.number])])
+    })
+    .await;
     let fleet = Fleet::start(CONFIG, SETUP, &provider).await;
     let _workers = fleet.workers(2).await;
     enqueue(&fleet, "whole").await;
@@ -160,7 +183,10 @@ async fn each_replys_retry_after_sets_the_next_delay() {
 
 #[tokio::test]
 async fn a_manual_failure_and_one_that_is_not_retryable_schedule_nothing_and_show() {
-    let provider = Provider::start(|call| async move { if call.path == "/whole" { StatusCode::BAD_GATEWAY } else { StatusCode::NOT_FOUND } }).await;
+    let provider = Provider::start(|call| async move {
+        if call.path == "/whole" { StatusCode::BAD_GATEWAY } else { StatusCode::NOT_FOUND }
+    })
+    .await;
     let fleet = Fleet::start(CONFIG, SETUP, &provider).await;
     let _workers = fleet.workers(2).await;
 
@@ -168,9 +194,18 @@ async fn a_manual_failure_and_one_that_is_not_retryable_schedule_nothing_and_sho
     let run = enqueue(&fleet, "players").await;
 
     let run = fleet.wait_for_state(run, "failed").await;
-    assert_eq!((&run["error"]["category"], &run["parts"]["failed"]), (&json!("request"), &json!(20)));
-    assert_eq!([status(&fleet, "whole").await, status(&fleet, "players").await], ["failed", "failed"]);
-    assert_eq!((provider.count(), fleet.count("syncfleet.jobs where outcome is null").await), (21, 0));
+    assert_eq!(
+        (&run["error"]["category"], &run["parts"]["failed"]),
+        (&json!("request"), &json!(20))
+    );
+    assert_eq!(
+        [status(&fleet, "whole").await, status(&fleet, "players").await],
+        ["failed", "failed"]
+    );
+    assert_eq!(
+        (provider.count(), fleet.count("syncfleet.jobs where outcome is null").await),
+        (21, 0)
+    );
 }
 
 #[tokio::test]
@@ -178,12 +213,18 @@ async fn only_failed_parts_are_retried_from_their_page_and_the_last_success_clos
     let (teams, fleet) = Teams::start(&[3, 7]).await;
     let _workers = fleet.workers(3).await;
     let run = enqueue(&fleet, "players").await;
-    assert_eq!(fleet.wait_for_state(run, "retrying").await["parts"], json!({ "total": 20, "succeeded": 18, "failed": 0 }));
+    assert_eq!(
+        fleet.wait_for_state(run, "retrying").await["parts"],
+        json!({ "total": 20, "succeeded": 18, "failed": 0 })
+    );
 
     teams.set_broken(&[7]);
     hasten_retries(&fleet, "api").await;
     fleet.wait_for_count("syncfleet.jobs where attempts = 2", 2).await;
-    assert_eq!((status(&fleet, "players").await.as_str(), fleet.count("log").await), ("retry_pending", 0));
+    assert_eq!(
+        (status(&fleet, "players").await.as_str(), fleet.count("log").await),
+        ("retry_pending", 0)
+    );
     teams.set_broken(&[]);
     hasten_retries(&fleet, "api").await;
 
@@ -191,9 +232,15 @@ async fn only_failed_parts_are_retried_from_their_page_and_the_last_success_clos
     fleet.wait_until_idle().await;
     let mut retried = teams.provider.targets().split_off(40);
     retried.sort();
-    assert_eq!(retried, ["/players?team=3&page=2", "/players?team=7&page=2", "/players?team=7&page=2"]);
+    assert_eq!(
+        retried,
+        ["/players?team=3&page=2", "/players?team=7&page=2", "/players?team=7&page=2"]
+    );
     assert_eq!(status(&fleet, "players").await, "ok");
-    assert_eq!(fleet.rows("select * from log").await, json!([{ "entry": "on_success" }, { "entry": "then" }]));
+    assert_eq!(
+        fleet.rows("select * from log").await,
+        json!([{ "entry": "on_success" }, { "entry": "then" }])
+    );
 }
 
 #[tokio::test]
@@ -214,7 +261,10 @@ async fn a_whole_success_cancels_older_retries_and_clears_exhausted_failures() {
     fleet.wait_for_state(new, "succeeded").await;
     assert_eq!(fleet.wait_for_state(old, "superseded").await["superseded_by"], new);
     assert_eq!(status(&fleet, "players").await, "ok");
-    eventually("an empty queue", async || !fleet.redis::<bool>(&["EXISTS", "syncfleet:{api}:queue:players"]).await).await;
+    eventually("an empty queue", async || {
+        !fleet.redis::<bool>(&["EXISTS", "syncfleet:{api}:queue:players"]).await
+    })
+    .await;
     assert_eq!(fleet.count("log where entry = 'on_success'").await, 1);
 }
 
@@ -260,7 +310,10 @@ async fn a_retry_that_comes_due_while_its_scope_is_busy_spends_no_attempt() {
 
     hasten_retries(&fleet, "api").await;
 
-    eventually("the retry to wait", async || fleet.redis::<bool>(&["EXISTS", "syncfleet:{api}:waiting:whole"]).await).await;
+    eventually("the retry to wait", async || {
+        fleet.redis::<bool>(&["EXISTS", "syncfleet:{api}:waiting:whole"]).await
+    })
+    .await;
     assert_eq!((teams.provider.count(), &fleet.run_row(old).await["attempts"]), (2, &json!(1)));
     teams.gate.open();
     fleet.wait_for_state(manual, "failed").await;
@@ -324,7 +377,8 @@ async fn a_queued_run_is_cancelled_at_once_and_a_running_one_holds_its_scope_unt
 
     teams.gate.close();
     let patient = CONFIG.replace("lease = \"3s\"", "lease = \"60s\"\nheartbeat = \"300ms\"");
-    let mut worker = fleet.command(&["worker", "--concurrency", "4"]).config(&patient).start().await;
+    let mut worker =
+        fleet.command(&["worker", "--concurrency", "4"]).config(&patient).start().await;
     let running = fleet.run("players", &[]).await;
     teams.provider.wait_for_calls(3).await;
     worker.freeze();
@@ -336,14 +390,20 @@ async fn a_queued_run_is_cancelled_at_once_and_a_running_one_holds_its_scope_unt
     worker.thaw();
     // The calls are never answered, so only the heartbeat can have stopped them.
     fleet.wait_for_state(running, "cancelled").await;
-    eventually("the lock to go", async || !fleet.redis::<bool>(&["EXISTS", "syncfleet:{api}:lock:players"]).await).await;
+    eventually("the lock to go", async || {
+        !fleet.redis::<bool>(&["EXISTS", "syncfleet:{api}:lock:players"]).await
+    })
+    .await;
     assert_eq!((teams.provider.count(), fleet.count("log").await), (3, 0));
 }
 
 #[tokio::test]
 async fn no_retry_calls_or_reschedules_after_a_success_that_raced_it() {
     // The first run's calls fail and the second's succeed.
-    let provider = Provider::start(|call| async move { if call.param("by") == Some("true") { StatusCode::OK } else { StatusCode::BAD_GATEWAY } }).await;
+    let provider = Provider::start(|call| async move {
+        if call.param("by") == Some("true") { StatusCode::OK } else { StatusCode::BAD_GATEWAY }
+    })
+    .await;
     let toml = r#"
         [provider.api]
         url = "${PROVIDER_URL}"
@@ -357,10 +417,12 @@ async fn no_retry_calls_or_reschedules_after_a_success_that_raced_it() {
         query = { n = "{{ n }}", by = "{{ run_id % 2 == 0 }}" }"#;
     let fleet = Fleet::start(toml, "", &provider).await;
     let _workers = fleet.workers(2).await;
-    let stores = crate::sync_model::stores(&fleet, &toml.replace("${PROVIDER_URL}", provider.url()));
+    let stores =
+        crate::sync_model::stores(&fleet, &toml.replace("${PROVIDER_URL}", provider.url()));
     let task = stores.config.task("raced").unwrap();
     let create = async |n: usize, origin| {
-        let run = NewRun::new(&stores.config, task, json!({ "n": n }).as_object().unwrap().clone()).unwrap();
+        let run = NewRun::new(&stores.config, task, json!({ "n": n }).as_object().unwrap().clone())
+            .unwrap();
         operations::create(&stores, task, origin, &[run], "test").await
     };
 
@@ -375,7 +437,10 @@ async fn no_retry_calls_or_reschedules_after_a_success_that_raced_it() {
     fleet.wait_until_idle().await;
     assert_eq!(fleet.count("syncfleet.runs where state = 'superseded'").await, 200);
     assert_eq!(fleet.count("syncfleet.scope_status where status = 'ok'").await, 200);
-    eventually("an empty queue", async || !fleet.redis::<bool>(&["EXISTS", "syncfleet:{api}:queue:raced"]).await).await;
+    eventually("an empty queue", async || {
+        !fleet.redis::<bool>(&["EXISTS", "syncfleet:{api}:queue:raced"]).await
+    })
+    .await;
     let mut mended = HashSet::new();
     for call in provider.calls() {
         assert!(!mended.contains(&call.int("n")), "{} came after the success", call.target);
@@ -391,13 +456,17 @@ async fn keep_bounds_history_and_idempotency_keys_but_not_status() {
     fleet.cli(&["run", "players", "--wait"]).await.exits(1);
     let keyed = "select syncfleet.enqueue('after', idempotency_key => 'once')";
     let first: i64 = fleet.scalar(keyed).await;
-    let open: i64 = fleet.scalar("select syncfleet.enqueue('after', run_at => now() + interval '1h')").await;
+    let open: i64 =
+        fleet.scalar("select syncfleet.enqueue('after', run_at => now() + interval '1h')").await;
 
     let _coordinator = fleet.coordinator().await;
 
     fleet.wait_for_count("syncfleet.jobs", 1).await;
     fleet.wait_for_count("syncfleet.audit", 0).await;
-    assert_eq!((fleet.count("syncfleet.calls").await, status(&fleet, "players").await.as_str()), (0, "failed"));
+    assert_eq!(
+        (fleet.count("syncfleet.calls").await, status(&fleet, "players").await.as_str()),
+        (0, "failed")
+    );
     assert_eq!(fleet.run_row(open).await["state"], "queued");
     assert_ne!(fleet.scalar::<i64>(keyed).await, first);
 }
