@@ -175,9 +175,11 @@ begin
     end if;
 
     -- Parts are taken in order, so the last is the quickest proof that some still wait.
-    perform from syncfleet.jobs where run_id = _run and outcome is null and attempts = 0 order by id desc limit 1;
-    if found then
-        return '{}';
+    if exists (select from syncfleet.scopes where scope = run.scope and slot_run = _run) then
+        perform from syncfleet.jobs where run_id = _run and outcome is null and attempts = 0 order by id desc limit 1;
+        if found then
+            return '{}';
+        end if;
     end if;
     perform from syncfleet.jobs where run_id = _run and outcome is null order by id desc limit 1;
     if found then

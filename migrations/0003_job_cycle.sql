@@ -29,7 +29,8 @@ create type syncfleet.start as (
 );
 
 create function syncfleet.start_job(
-    _id bigint, _task text, _owner uuid, _worker text, _max_recoveries integer, _take_suspect boolean
+    _id bigint, _task text, _owner uuid, _worker text,
+    _lease_ms bigint, _max_recoveries integer, _take_suspect boolean
 ) returns syncfleet.start
 language plpgsql as $$
 declare
@@ -51,6 +52,12 @@ begin
     end if;
 
     if expired then
+        -- Whatever Redis has forgotten, a start that is younger than a lease still stands.
+        answer.wait := syncfleet.millis(job.leased_at) + _lease_ms - syncfleet.millis(at);
+        if answer.wait > 0 then
+            return answer;
+        end if;
+        answer.wait := null;
         answer.touched := syncfleet.finalize_job(job, _max_recoveries);
     end if;
     if answer.touched is null and run.stop is not null and job.role <> 'on_failure' then
@@ -95,7 +102,7 @@ begin
     answer.detail := (coalesce(run.options, '{}') || jsonb_build_object(
         'run', run.id, 'role', job.role, 'scope', run.scope, 'key', job.key,
         'attempts', job.attempts, 'recoveries', job.recoveries, 'saves', job.saves,
-        'progress', job.progress,
+        'recovered', expired, 'progress', job.progress,
         'part', case when job.role = 'part' then job.params end,
         'watermark', (select value from syncfleet.watermarks where scope = job.scope and key = job.key),
         'error', case when job.role = 'on_failure'
@@ -106,7 +113,8 @@ end $$;
 
 -- Answers once for each id.
 create function syncfleet.start_jobs(
-    _ids bigint[], _tasks text[], _owner uuid, _worker text, _max_recoveries integer, _take_suspect boolean
+    _ids bigint[], _tasks text[], _owner uuid, _worker text,
+    _lease_ms bigint, _max_recoveries integer, _take_suspect boolean
 ) returns setof syncfleet.start
 language plpgsql set enable_seqscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
@@ -137,7 +145,8 @@ begin
         where job.leased_at is distinct from at or job.owner is distinct from _owner
         order by job.scope nulls first, claimed.id
     loop
-        answer := syncfleet.start_job(asked.id, asked.task, _owner, _worker, _max_recoveries, _take_suspect);
+        answer := syncfleet.start_job(
+            asked.id, asked.task, _owner, _worker, _lease_ms, _max_recoveries, _take_suspect);
         if (answer.detail::jsonb ->> 'recoveries')::integer >= 2 then
             _take_suspect := false;
         end if;

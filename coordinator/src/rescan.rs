@@ -1,13 +1,16 @@
 //! The rescan: mends whatever a crash, or a loss of Redis, has left between the two stores.
 //!
 //! For each provider, a pass restores the budget, finalizes the jobs that must not be recovered,
-//! recovers the other expired leases, and puts back open jobs that Redis lacks.
+//! recovers the other expired leases, puts back open jobs that Redis lacks, and takes out ended ones.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use syncfleet_shared::{
     StoreError, Stores,
-    entry::Entry,
+    entry::{Entry, parse_member},
     postgres::entries,
     redis::{Place, Snapshot},
 };
@@ -54,6 +57,8 @@ const STILL_OPEN: &str = "
         select id, phase from syncfleet.jobs where id = any($1) and outcome is null for key share skip locked
     ) job join syncfleet.entries($1) entry using (id)
     where entry.due is not null";
+
+const OPEN_AMONG: &str = "select id from syncfleet.jobs where id = any($1) and outcome is null";
 
 pub struct Rescan {
     stores: Stores,
@@ -110,6 +115,11 @@ impl Rescan {
         let lacking = open > jobs_in(&before).max(jobs_in(&after));
         for task in tasks.iter().filter(|_| open > 0) {
             handled += self.put_back(provider, task, lacking).await?;
+        }
+        if jobs_in(&before).min(jobs_in(&after)) > open {
+            for task in tasks {
+                handled += self.take_out(provider, task).await?;
+            }
         }
         Ok(handled)
     }
@@ -176,6 +186,29 @@ impl Rescan {
             tracing::info!(task, jobs = restored, "queued jobs that Redis lacked");
         }
         Ok(restored)
+    }
+
+    /// Removes the entries of jobs that have ended, which would otherwise stay until they are due.
+    async fn take_out(&self, provider: &str, task: &str) -> Result<usize, StoreError> {
+        let (mut from, mut removed) = (0, 0);
+        loop {
+            let mut members = self.stores.redis.list(provider, task, from).await?;
+            let is_last = members.len() < BATCH;
+            let job_of = |member: &str| parse_member(member).map(|(job, _)| job);
+            let jobs: Vec<_> = members.iter().filter_map(|member| job_of(member)).collect();
+            if !jobs.is_empty() {
+                let open =
+                    self.stores.postgres.fetch(|| sqlx::query_as(OPEN_AMONG).bind(&jobs)).await?;
+                let open: HashSet<i64> = open.into_iter().map(|(job,)| job).collect();
+                members.retain(|member| job_of(member).is_some_and(|job| !open.contains(&job)));
+                self.stores.redis.remove(provider, &members).await?;
+                removed += members.len();
+            }
+            if is_last {
+                return Ok(removed);
+            }
+            from += BATCH - if jobs.is_empty() { 0 } else { members.len().min(BATCH) };
+        }
     }
 
     async fn locate(

@@ -77,17 +77,22 @@ impl Stores {
             let group = (entry.due.is_some(), entry.task.as_str(), entry.is_closing());
             groups.entry(group).or_default().push((entry.due.unwrap_or(0), entry.member()));
         }
-        let mut added = 0;
+        // Side by side, so that one Cluster shard that is down fails only its own.
+        let mut applying = Vec::new();
         for ((queued, task, _), jobs) in groups {
             // A process that knows the task will find these in its rescan.
-            let Some(task) = self.config.tasks.get(task) else { continue };
-            if queued {
-                added += self.redis.push(task.queue(), &jobs).await?;
-            } else {
-                self.redis.remove(task.queue(), &jobs).await?;
-            }
+            let Some(provider) = self.config.tasks.get(task).map(|task| task.queue()) else {
+                continue;
+            };
+            applying.push(async move {
+                if queued {
+                    return self.redis.push(provider, &jobs).await;
+                }
+                let members: Vec<_> = jobs.into_iter().map(|(_, member)| member).collect();
+                self.redis.remove(provider, &members).await.map(|()| 0)
+            });
         }
-        Ok(added)
+        futures_util::future::join_all(applying).await.into_iter().sum()
     }
 
     /// Tells Redis of what was just committed, and says whether it heard. If not, the rescan will.
@@ -128,7 +133,7 @@ impl Stores {
             pause().await;
         }
         while let Err(error) = self.postgres.ping().await {
-            if !error.is_outage() {
+            if !error.is_outage() || error.is_refusal() {
                 return Err(error.into());
             }
             pause().await;

@@ -119,7 +119,7 @@ async fn an_old_holder_cannot_succeed_fail_or_hand_back_a_job_that_was_started_a
     let fleet = start().await;
     let run = fleet.run("note", &["n=1"]).await;
     let start = format!(
-        "select token from syncfleet.start_jobs('{{{run}}}', '{{note}}', gen_random_uuid(), 'test', 3, true)"
+        "select token from syncfleet.start_jobs('{{{run}}}', '{{note}}', gen_random_uuid(), 'test', 0, 3, true)"
     );
     let (old, new): (i32, i32) = (fleet.scalar(&start).await, fleet.scalar(&start).await);
     let row = format!("select * from syncfleet.jobs where id = {run}");

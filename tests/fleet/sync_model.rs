@@ -250,7 +250,7 @@ impl World<'_> {
         let answer = self
             .fleet
             .row(&format!(
-                "select * from syncfleet.start_job({job}, 's', '{uuid}', 'test', 1000, true)"
+                "select * from syncfleet.start_job({job}, 's', '{uuid}', 'test', 0, 1000, true)"
             ))
             .await;
         let holder = Holder {

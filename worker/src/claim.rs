@@ -31,7 +31,6 @@ const MAX_BATCH: usize = 256;
 
 pub async fn serve(engine: Arc<Engine>, queue: Arc<Queue>, shutdown: CancellationToken) {
     let mut tasks = queue.tasks.clone();
-    let mut restored = false;
     let mut wait = Duration::ZERO;
     loop {
         let ready = async {
@@ -48,23 +47,27 @@ pub async fn serve(engine: Arc<Engine>, queue: Arc<Queue>, shutdown: Cancellatio
             slots = ready => slots,
         };
 
-        // A Redis that was away may have come back behind, and without a pause made meanwhile.
-        let claimed = async {
-            if !restored {
-                engine.stores.restore_budget(&queue.provider).await?;
-            }
-            claim(&engine, &queue, &tasks, slots).await
-        };
-        (restored, wait) = match claimed.await {
-            Ok(Some(wait)) => (true, wait.min(IDLE)),
-            Ok(None) => (false, Duration::ZERO),
-            Err(error) => {
-                tracing::debug!(%error, provider = queue.provider, "cannot claim");
-                sleep(RETRY).await;
-                (false, Duration::ZERO)
+        // Restoring holds no slots, so a Cluster shard that is down leaves them to other providers.
+        wait = match claim(&engine, &queue, &tasks, slots).await {
+            Ok(Some(wait)) => wait.min(IDLE),
+            claimed => {
+                if let Err(error) = claimed {
+                    tracing::debug!(%error, provider = queue.provider, "cannot claim");
+                    sleep(RETRY).await;
+                }
+                shutdown.run_until_cancelled(restore(&engine, &queue)).await;
+                Duration::ZERO
             }
         };
         take_turns(&mut tasks);
+    }
+}
+
+async fn restore(engine: &Engine, queue: &Queue) {
+    while engine.stores.restore_budget(&queue.provider).await.is_err()
+        && !engine.abandoned.is_cancelled()
+    {
+        sleep(RETRY).await;
     }
 }
 

@@ -2,14 +2,7 @@
 //!
 //! It has a thread and connections of its own, so that no job can starve it.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Instant,
-};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use futures_util::future::join_all;
 use syncfleet_shared::{Stores, redis::RedisError};
@@ -52,15 +45,13 @@ pub fn spawn(engine: Arc<Engine>) -> Result<DropGuard, WorkerError> {
 async fn keep_leases(engine: &Engine, stores: &Stores, queue: &Queue) {
     let policy = stores.config.fleet.lease;
     let leases = || engine.leases.all().into_iter().filter(|lease| lease.queue == queue.index);
-    let waiting_for_redis = AtomicBool::new(false);
 
     let renewals = async {
         loop {
             let next = tokio::time::Instant::now() + policy.heartbeat();
             let renewable: Vec<_> = leases().filter(|lease| !lease.has_lapsed()).collect();
-            waiting_for_redis.store(!renewable.is_empty(), Ordering::Relaxed);
+            renewable.iter().for_each(|lease| lease.renewing());
             if renew(stores, queue, &renewable).await.is_ok() {
-                waiting_for_redis.store(false, Ordering::Relaxed);
                 sleep_until(next).await;
             } else {
                 sleep(RETRY.min(policy.heartbeat())).await;
@@ -71,9 +62,7 @@ async fn keep_leases(engine: &Engine, stores: &Stores, queue: &Queue) {
     let watchdog = async {
         loop {
             sleep(policy.ttl() / 30).await;
-            let reason =
-                if waiting_for_redis.load(Ordering::Relaxed) { Stop::Outage } else { Stop::Lapsed };
-            leases().filter(|lease| lease.has_lapsed()).for_each(|lease| lease.stop(reason));
+            leases().for_each(|lease| _ = lease.reason_to_stop());
         }
     };
     tokio::select! {
@@ -95,7 +84,7 @@ async fn renew(stores: &Stores, queue: &Queue, leases: &[Arc<Lease>]) -> Result<
             if held {
                 lease.trust_until(asked + trusted(ttl));
             } else {
-                lease.stop(if lease.has_lapsed() { Stop::Lapsed } else { Stop::Outage });
+                lease.stop(Stop::Outage);
             }
         }
     }

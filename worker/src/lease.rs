@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     sync::{
         Arc, Mutex, OnceLock,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::{Duration, Instant},
 };
@@ -35,6 +35,8 @@ pub struct Lease {
     /// Set once PostgreSQL has started the job.
     pub token: OnceLock<i32>,
     trusted_until: Mutex<Instant>,
+    /// Whether a renewal has gone out and not been answered, which puts a lapse down to Redis.
+    unanswered: AtomicBool,
     stop: OnceLock<Stop>,
     stopping: Notify,
 }
@@ -52,7 +54,7 @@ impl Lease {
         owner: Arc<str>,
         trusted_until: Instant,
     ) -> Self {
-        let (token, stop, stopping) = Default::default();
+        let (token, unanswered, stop, stopping) = Default::default();
         Self {
             job,
             queue,
@@ -60,6 +62,7 @@ impl Lease {
             owner,
             token,
             trusted_until: Mutex::new(trusted_until),
+            unanswered,
             stop,
             stopping,
         }
@@ -69,8 +72,13 @@ impl Lease {
         *locked(&self.trusted_until) <= Instant::now()
     }
 
+    pub fn renewing(&self) {
+        self.unanswered.store(true, Ordering::Relaxed);
+    }
+
     pub fn trust_until(&self, time: Instant) {
         *locked(&self.trusted_until) = time;
+        self.unanswered.store(false, Ordering::Relaxed);
     }
 
     /// The first reason stands. The lease is still renewed until the job has really ended.
@@ -83,7 +91,11 @@ impl Lease {
     /// Looks at the clock itself, since after a freeze this may run before the heartbeat does.
     pub fn reason_to_stop(&self) -> Option<Stop> {
         if self.stop.get().is_none() && self.has_lapsed() {
-            self.stop(Stop::Lapsed);
+            self.stop(if self.unanswered.load(Ordering::Relaxed) {
+                Stop::Outage
+            } else {
+                Stop::Lapsed
+            });
         }
         self.stop.get().copied()
     }

@@ -137,22 +137,30 @@ async fn ask_within_a_lease(
     let fleet = &engine.stores.config.fleet;
     let ids: Vec<_> = jobs.iter().map(|job| job.held.lease.job).collect();
     let tasks: Vec<_> = jobs.iter().map(|job| job.known.task.name.as_str()).collect();
-    let query = || {
-        sqlx::query_as("select * from syncfleet.start_jobs($1, $2, $3, $4, $5, $6)")
-            .bind(&ids)
-            .bind(&tasks)
-            .bind(owner)
-            .bind(&engine.id)
-            .bind(i32::try_from(fleet.max_recoveries).unwrap_or(i32::MAX))
-            .bind(take_suspect)
+    // Without its lease, a start would take the job away from whoever holds it now.
+    let leased = || jobs.iter().all(|job| job.held.lease.reason_to_stop().is_none());
+    let ask = async || {
+        let query =
+            sqlx::query_as("select * from syncfleet.start_jobs($1, $2, $3, $4, $5, $6, $7)")
+                .bind(&ids)
+                .bind(&tasks)
+                .bind(owner)
+                .bind(&engine.id)
+                .bind(fleet.lease.ttl().as_millis() as i64)
+                .bind(i32::try_from(fleet.max_recoveries).unwrap_or(i32::MAX))
+                .bind(take_suspect);
+        let mut tx = engine.stores.postgres.begin().await?;
+        let rows = tx.fetch(query).await?;
+        if !leased() {
+            tx.rollback().await;
+            return Ok(None);
+        }
+        tx.commit().await.map(|()| Some(rows))
     };
     let began = Instant::now();
-    // Without its lease, a start would take the job away from whoever holds it now.
-    while jobs.iter().all(|job| job.held.lease.reason_to_stop().is_none())
-        && began.elapsed() < fleet.lease.ttl()
-    {
-        match engine.stores.postgres.fetch(query).await {
-            Ok(rows) => return Some(rows),
+    while leased() && began.elapsed() < fleet.lease.ttl() {
+        match ask().await {
+            Ok(rows) => return rows,
             Err(error) => note(&error),
         }
         sleep(RETRY).await;
@@ -190,7 +198,7 @@ async fn give_up(engine: &Engine, queue: &Queue, owner: Uuid, jobs: Vec<Unstarte
 }
 
 fn note(error: &PostgresError) {
-    if !error.is_outage() {
+    if !error.is_outage() && !error.is_conflict() {
         tracing::error!(%error, "cannot start jobs");
     }
 }

@@ -29,3 +29,9 @@ pub async fn of_run(
                )) order by id";
     postgres.fetch(|| sqlx::query_as(sql).bind(run).bind(after)).await
 }
+
+/// The run that has the scope's slot, if any.
+pub async fn of_slot(postgres: &Postgres, scope: &str) -> Result<Vec<Entry>, PostgresError> {
+    let sql = "select * from syncfleet.entries(array(select slot_run from syncfleet.scopes where scope = $1))";
+    postgres.fetch(|| sqlx::query_as(sql).bind(scope)).await
+}

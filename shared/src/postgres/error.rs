@@ -8,6 +8,8 @@ pub enum PostgresError {
     Timeout,
     #[error("the database has no syncfleet schema, or an older one: run `syncfleet migrate`")]
     NotMigrated,
+    #[error("cannot connect to PostgreSQL: {}", describe(.0))]
+    Connect(#[source] sqlx::Error),
     #[error("PostgreSQL: {}", describe(.0))]
     Query(#[from] sqlx::Error),
 }
@@ -26,7 +28,7 @@ impl PostgresError {
     /// Whether the server is unreachable or takes no writes, whatever the statement.
     pub fn is_outage(&self) -> bool {
         match self {
-            Self::Timeout => true,
+            Self::Timeout | Self::Connect(_) => true,
             Self::Query(sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::Protocol(_)) => {
                 true
             }
@@ -37,6 +39,13 @@ impl PostgresError {
                     .any(|class| code.starts_with(class))
             }),
         }
+    }
+
+    /// Whether the server turned down the login or knows no such database. A process that starts
+    /// gives up on that, and one that has been working takes it for an outage.
+    pub fn is_refusal(&self) -> bool {
+        let Self::Connect(sqlx::Error::Database(error)) = self else { return false };
+        error.code().is_some_and(|code| code.starts_with("28") || code == "3D000")
     }
 
     /// Whether the transaction lost to another, and may simply be repeated.

@@ -90,23 +90,52 @@ impl Postgres {
 
     /// Begins a transaction that PostgreSQL ends if this process leaves it idle for a lease.
     pub async fn begin(&self) -> Result<Tx, PostgresError> {
-        self.begin_with(self.lease, None).await
+        self.begin_as(&begin(self.lease)).await
     }
 
-    /// Begins a transaction with other limits. An `idle` of zero is no limit.
+    /// Begins a transaction with other limits on idling and on each statement. Zero is no limit.
     pub async fn begin_with(
         &self,
         idle: Duration,
         statement: Option<Duration>,
     ) -> Result<Tx, PostgresError> {
-        let millis = |limit: Duration| limit.as_millis().min(i32::MAX as u128);
-        let mut begin = format!(
-            "begin isolation level read committed; set local idle_in_transaction_session_timeout = {}",
-            millis(idle)
+        let limit =
+            statement.map(|limit| format!("; set local statement_timeout = {}", millis(limit)));
+        self.begin_as(&(begin(idle) + &limit.unwrap_or_default())).await
+    }
+
+    /// Begins a transaction for the user's SQL, whose statements may each take up to `limit`.
+    ///
+    /// That is too long to wait on a connection that has gone silent, so the future that comes with
+    /// it ends once the server no longer has the transaction. In turn, a server on Linux ends the
+    /// statement of a connection that we have dropped, and so frees the user's rows.
+    pub async fn begin_watched(
+        &self,
+        limit: Duration,
+    ) -> Result<(Tx, impl Future<Output = PostgresError> + Send + use<>), PostgresError> {
+        let name = format!("syncfleet write {:016x}", rand::random::<u64>());
+        let sql = format!(
+            "{}; set local statement_timeout = {}; set local application_name = '{name}';
+             select set_config('client_connection_check_interval', '500', true) where version() like '%linux%'",
+            begin(self.lease),
+            millis(limit),
         );
-        if let Some(limit) = statement {
-            begin += &format!("; set local statement_timeout = {}", millis(limit));
-        }
+        let postgres = self.clone();
+        let lost = async move {
+            let sql = "select from pg_stat_activity where application_name = $1";
+            loop {
+                tokio::time::sleep(postgres.lease).await;
+                match postgres.fetch(|| sqlx::query_as::<_, ()>(sql).bind(&name)).await {
+                    Ok(found) if found.is_empty() => return PostgresError::Timeout,
+                    Err(error) if error.is_outage() => return error,
+                    _ => {}
+                }
+            }
+        };
+        Ok((self.begin_as(&sql).await?, lost))
+    }
+
+    async fn begin_as(&self, begin: &str) -> Result<Tx, PostgresError> {
         let mut place = self.pool.get().await.map_err(|error| match error {
             PoolError::Backend(error) => error,
             _ => PostgresError::Timeout,
@@ -114,14 +143,17 @@ impl Postgres {
 
         // BEGIN doubles as the test of an idle connection, which may have died in silence.
         if let Some(mut connection) = place.take()
-            && command(&mut connection, &begin, CONNECT_TIMEOUT).await.is_ok()
+            && command(&mut connection, begin, CONNECT_TIMEOUT).await.is_ok()
         {
             return Ok(Tx { connection, place, postgres: self.clone() });
         }
         let fresh = async {
             let connect = timeout(CONNECT_TIMEOUT, self.pool.manager().0.connect());
-            let mut connection = connect.await.map_err(|_| PostgresError::Timeout)??;
-            command(&mut connection, &begin, CONNECT_TIMEOUT).await?;
+            let mut connection = connect
+                .await
+                .map_err(|_| PostgresError::Timeout)?
+                .map_err(PostgresError::Connect)?;
+            command(&mut connection, begin, CONNECT_TIMEOUT).await?;
             Ok(connection)
         };
         let connection = fresh.await.inspect_err(|error| self.note(error))?;
@@ -167,6 +199,17 @@ impl Postgres {
             self.health.failed(error);
         }
     }
+}
+
+fn millis(limit: Duration) -> u128 {
+    limit.as_millis().min(i32::MAX as u128)
+}
+
+fn begin(idle: Duration) -> String {
+    let idle = millis(idle);
+    format!(
+        "begin isolation level read committed; set local idle_in_transaction_session_timeout = {idle}"
+    )
 }
 
 async fn command(

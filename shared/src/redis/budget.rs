@@ -170,7 +170,7 @@ pub struct Snapshot {
 }
 
 impl Redis {
-    /// `None` if Redis has lost the budget. A batch that is sent again keeps its number.
+    /// `None` if the budget must be restored first. A batch that is sent again keeps its number.
     pub async fn admit(
         &self,
         provider: &str,
@@ -180,6 +180,9 @@ impl Redis {
         reports: &[CallReport],
         asks: &[Ask<'_>],
     ) -> Result<Option<Vec<Admission>>, RedisError> {
+        if !self.is_restored(provider).await? {
+            return Ok(None);
+        }
         let limits = limits_argument(limits);
         let reports = serde_json::to_string(reports).unwrap_or_default();
         let asks = serde_json::to_string(asks).unwrap_or_default();
@@ -198,7 +201,15 @@ impl Redis {
     }
 
     pub(crate) async fn restore(&self, provider: &str, saved: &str) -> Result<(), RedisError> {
-        self.run(&RESTORE, provider, |command| _ = command.arg(saved)).await
+        let generation = self.link.generation().await?;
+        self.run::<()>(&RESTORE, provider, |command| _ = command.arg(saved)).await?;
+        crate::locked(&self.restored).insert(provider.to_owned(), generation);
+        Ok(())
+    }
+
+    pub(super) async fn is_restored(&self, provider: &str) -> Result<bool, RedisError> {
+        let generation = self.link.generation().await?;
+        Ok(crate::locked(&self.restored).get(provider) == Some(&generation))
     }
 
     pub async fn inspect(&self, provider: &str, tasks: &[&str]) -> Result<Snapshot, RedisError> {

@@ -61,6 +61,11 @@ pub struct Link {
 }
 
 impl Link {
+    /// Changes whenever the connection is replaced.
+    pub async fn generation(self: &Arc<Self>) -> Result<u64, RedisError> {
+        Ok(self.current().await.inspect_err(|error| self.health.failed(error))?.generation)
+    }
+
     pub fn new(address: Address, timeout: Duration, health: Arc<Health>) -> Self {
         let (current, sentinel, generations, preferred) = Default::default();
         Self { address, timeout, current, sentinel, generations, preferred, health }

@@ -12,7 +12,11 @@ mod script;
 mod settings;
 mod wakes;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 pub use budget::{Admission, Ask, Budget, CallReport, Heard, QueueDepth, Snapshot, Spent};
 pub use queue::{Claim, Claimed, Due, Place, Settlement};
@@ -55,6 +59,9 @@ impl RedisError {
 pub struct Redis {
     link: Arc<Link>,
     keys: Keys,
+    /// For each provider, the connection on which its budget was last restored. Behind another
+    /// connection, or after an error, there may be a replica that missed a pause or a hold.
+    restored: Arc<Mutex<HashMap<String, u64>>>,
 }
 
 impl Redis {
@@ -62,11 +69,15 @@ impl Redis {
         // A silent connection must be given up while there is time to renew on another.
         let timeout = heartbeat.clamp(Duration::from_secs(1), Duration::from_secs(3));
         let link = Link::new(Address::parse(url)?, timeout, Arc::new(Health::new("Redis")));
-        Ok(Self { link: Arc::new(link), keys: Keys::new(prefix) })
+        Ok(Self { link: Arc::new(link), keys: Keys::new(prefix), restored: Arc::default() })
     }
 
     pub(crate) fn apart(&self) -> Self {
-        Self { link: Arc::new(self.link.apart()), keys: self.keys.clone() }
+        Self {
+            link: Arc::new(self.link.apart()),
+            keys: self.keys.clone(),
+            restored: Arc::default(),
+        }
     }
 
     pub async fn ping(&self) -> Result<(), RedisError> {

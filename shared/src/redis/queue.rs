@@ -14,7 +14,8 @@ static REMOVE: Script = script!(" flags=allow-oom", "remove", "locks");
 static CLAIM: Script = script!(" flags=allow-oom", "claim", "locks", "expired", "budget");
 static RENEW: Script = script!(" flags=allow-oom", "renew", "locks");
 static SETTLE: Script = script!(" flags=allow-oom", "settle", "locks", "budget");
-static RECOVER: Script = script!(" flags=allow-oom", "recover", "locks", "expired");
+static RECOVER: Script = script!(" flags=allow-oom", "recover", "locks", "expired", "budget");
+static LIST: Script = script!(" flags=no-writes", "list");
 static LOCATE: Script = script!(" flags=no-writes", "locate");
 
 /// The most jobs that one script handles, which keeps each to a few milliseconds.
@@ -33,7 +34,7 @@ pub struct Claim<'a> {
 }
 
 pub enum Claimed {
-    /// Redis has lost the provider's budget, which must be restored first.
+    /// Redis may have lost some of the provider's budget, which must be restored first.
     Unrestored,
     Jobs {
         members: Vec<String>,
@@ -77,15 +78,17 @@ impl Redis {
         Ok(added)
     }
 
-    pub async fn remove(&self, provider: &str, jobs: &[(i64, String)]) -> Result<(), RedisError> {
-        for batch in jobs.chunks(BATCH) {
-            let members: Vec<_> = batch.iter().map(|(_, member)| member).collect();
-            self.run::<()>(&REMOVE, provider, |command| _ = command.arg(&members)).await?;
+    pub async fn remove(&self, provider: &str, members: &[String]) -> Result<(), RedisError> {
+        for batch in members.chunks(BATCH) {
+            self.run::<()>(&REMOVE, provider, |command| _ = command.arg(batch)).await?;
         }
         Ok(())
     }
 
     pub async fn claim(&self, claim: &Claim<'_>) -> Result<Claimed, RedisError> {
+        if !self.is_restored(claim.provider).await? {
+            return Ok(Claimed::Unrestored);
+        }
         let limits = limits_argument(claim.limits);
         let reply = self.run(&CLAIM, claim.provider, |command| {
             command.arg(claim.owner).arg(millis(claim.lease)).arg(millis(claim.busy_recheck));
@@ -136,6 +139,17 @@ impl Redis {
     /// Queues one batch of the jobs whose lease has expired. Returns how many.
     pub async fn recover(&self, provider: &str) -> Result<usize, RedisError> {
         self.run(&RECOVER, provider, |_| ()).await
+    }
+
+    /// One batch of a task's waiting jobs, from this place in its queues on.
+    pub async fn list(
+        &self,
+        provider: &str,
+        task: &str,
+        from: usize,
+    ) -> Result<Vec<String>, RedisError> {
+        self.run(&LIST, provider, |command| _ = command.arg(task).arg(from).arg(from + BATCH - 1))
+            .await
     }
 
     /// Where each of these members is.

@@ -49,13 +49,14 @@ impl Redis {
         };
         let hash =
             script.hash.get_or_init(|| redis::Script::new(script.source).get_hash().to_owned());
-        match self.link.query(&command("EVALSHA", hash)).await {
+        let reply = match self.link.query(&command("EVALSHA", hash)).await {
             // Unlike SCRIPT LOAD, EVAL needs only the one node of a Cluster.
             Err(RedisError::Command(error)) if error.code() == Some("NOSCRIPT") => {
                 self.link.query(&command("EVAL", script.source)).await
             }
             reply => reply,
-        }
+        };
+        reply.inspect_err(|_| _ = crate::locked(&self.restored).remove(provider))
     }
 }
 

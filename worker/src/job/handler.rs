@@ -8,7 +8,7 @@ use syncfleet_shared::{
     config::Kind,
     failure::{Category, Failure},
     json, locked,
-    postgres::Tx,
+    postgres::{PostgresError, Tx},
 };
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
@@ -31,6 +31,8 @@ pub type Handler =
 /// A transaction for the user's writes, not yet fenced.
 pub struct OpenTx {
     pub tx: Tx,
+    /// Ends if the connection has gone silent.
+    pub(super) lost: BoxFuture<'static, PostgresError>,
     pub(super) _writer: Option<OwnedSemaphorePermit>,
 }
 

@@ -68,6 +68,7 @@ impl Job {
         (progress.failed_calls, progress.invalid_results) =
             (ledger.failed_calls, ledger.invalid_results);
         report.uncertain |= ledger.uncertain;
+        report.outage = self.lease.reason_to_stop() == Some(Stop::Outage);
         report.has_on_failure = !self.task().on_failure.is_empty();
         let report = (!plain).then(|| serde_json::to_string(&report).unwrap_or_default());
         Commit {

@@ -1,5 +1,6 @@
 //! One start of one job: its attempt, its report, and what it leaves in Redis.
 
+mod announce;
 mod calls;
 mod clock;
 mod context;
@@ -16,8 +17,6 @@ use syncfleet_shared::{
     config::{Kind, Task, Work},
     entry::Role,
     failure::{Category, Failure},
-    operations,
-    postgres::entries,
     redis::{CallReport, Due},
     telemetry::continue_trace,
 };
@@ -129,10 +128,7 @@ impl Job {
             Err(Ended::Stopped(reason)) => self.conclude(self.stopped(reason)).await?,
         };
         self.count(event, &committed);
-        if !committed.touched.is_empty()
-            || event == Event::FannedOut
-            || !self.task().then.is_empty()
-        {
+        if self.has_news(event, &committed) {
             Box::pin(self.announce(event, &committed)).await;
         }
         match committed.verdict {
@@ -234,7 +230,7 @@ impl Job {
         if reason != Stop::Budget {
             tracing::info!(?reason, "job stopped");
         }
-        Report { outage: reason == Stop::Outage, ..Report::of(Event::HandedBack) }
+        Report::of(Event::HandedBack)
     }
 
     /// Sends the job's last report, however long PostgreSQL is out. If this gives `None`, the job
@@ -255,27 +251,6 @@ impl Job {
             };
         }
         None
-    }
-
-    /// Queues what the commit created. Whatever fails here, a coordinator mends.
-    async fn announce(&self, event: Event, committed: &Committed) {
-        let stores = &self.engine.stores;
-        stores.announce_jobs(&committed.touched).await;
-        let mut after = 0;
-        while event == Event::FannedOut
-            && let Ok(parts) = entries::of_run(&stores.postgres, self.run_id(), after).await
-            && let Some(last) = parts.last()
-            && stores.announce(&parts).await
-        {
-            after = last.job;
-        }
-        if event == Event::Succeeded && self.closes_run() {
-            let follow_up =
-                |then: &syncfleet_shared::config::Then| stores.config.tasks.get(&then.task);
-            let tasks: Vec<_> =
-                self.task().then.iter().filter_map(follow_up).map(Arc::as_ref).collect();
-            let _ = operations::route(stores, &tasks).await;
-        }
     }
 
     /// Whether this job's success is the run's.

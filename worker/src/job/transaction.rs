@@ -169,9 +169,8 @@ impl Job {
             let stores = &self.engine.stores;
             let writer = self.engine.writers.clone().acquire_owned().await.ok();
             loop {
-                let limit = Some(self.task().attempt_timeout);
-                match stores.postgres.begin_with(stores.config.fleet.lease.ttl(), limit).await {
-                    Ok(tx) => return OpenTx { tx, _writer: writer },
+                match stores.postgres.begin_watched(self.task().attempt_timeout).await {
+                    Ok((tx, lost)) => return OpenTx { tx, lost: Box::pin(lost), _writer: writer },
                     // Whatever keeps us from connecting, it is not the job's doing.
                     Err(_) => sleep(RETRY).await,
                 }
@@ -188,7 +187,12 @@ impl Job {
         report: &Report,
     ) -> Result<Committed, WriteError> {
         let calls = self.ledger().unrecorded.len();
-        match self.fenced(&mut open.tx, writes, report).await {
+        let fenced = tokio::select! {
+            biased;
+            fenced = self.fenced(&mut open.tx, writes, report) => fenced,
+            error = &mut open.lost => Err(error.into()),
+        };
+        match fenced {
             Ok(committed) if committed.verdict == Verdict::Committed => {
                 open.tx.commit().await?;
                 self.recorded(calls);
