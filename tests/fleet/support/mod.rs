@@ -19,6 +19,7 @@
 
 mod command;
 mod database;
+mod failover;
 mod fleet;
 mod provider;
 mod proxy;
@@ -39,6 +40,7 @@ pub use serde_json::{Value, json};
 pub use self::{
     command::{Command, Output, Process},
     database::Database,
+    failover::{Replica, leftovers},
     fleet::{Builder, Fleet},
     provider::{Call, Gate, Provider},
     proxy::{COMMIT, Effect, Proxy, Trap},

@@ -1,0 +1,33 @@
+//! The shop and the bank that the campaign's tasks call.
+
+use std::time::Duration;
+
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+use crate::support::{Call, IntoResponse, Json, Response, StatusCode, json};
+
+/// More than one attempt's calls, and fewer than all attempts'.
+const FLAKY_CALLS: usize = 3;
+
+/// Mostly quick, now and then slower than a heartbeat, and not always well.
+pub async fn moody(seed: u64, call: Call) -> Response {
+    let mut random = StdRng::seed_from_u64(seed.rotate_left(32) ^ call.number as u64);
+    let millis = if random.random_bool(0.08) { 300..1200 } else { 20..150 };
+    tokio::time::sleep(Duration::from_millis(random.random_range(millis))).await;
+    match call.param("card") {
+        Some("declined") => StatusCode::PAYMENT_REQUIRED.into_response(),
+        Some("flaky") if call.repeat < FLAKY_CALLS => unavailable(),
+        None if random.random_bool(0.3) => unavailable(),
+        _ => accept(&call),
+    }
+}
+
+/// The item carries the call's number, which ties each write to the call that it came from.
+pub fn accept(call: &Call) -> Response {
+    let name = ["holds", "key", "page"].map(|name| call.param(name).unwrap_or_default()).join("/");
+    Json(json!({ "pages": 3, "items": [{ "name": name, "call": call.number }] })).into_response()
+}
+
+pub fn unavailable() -> Response {
+    StatusCode::SERVICE_UNAVAILABLE.into_response()
+}

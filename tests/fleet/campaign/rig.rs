@@ -1,0 +1,108 @@
+//! The fleet under test: its stores, and processes that each reach them through proxies of their own.
+
+use std::time::Duration;
+
+use super::{history::History, slowlog};
+use crate::support::{Command, Database, Fleet, Process, Provider, Proxy};
+
+/// As in syncfleet.toml.
+pub const LEASE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Worker,
+    Coordinator,
+}
+
+pub struct Links {
+    pub redis: Proxy,
+    pub postgres: Proxy,
+}
+
+impl Links {
+    async fn to(fleet: &Fleet) -> Self {
+        Self { redis: Proxy::redis(fleet).await, postgres: Proxy::postgres(fleet).await }
+    }
+
+    fn command(&self, fleet: &Fleet, role: Role, name: &str) -> Command {
+        let command = fleet.command(match role {
+            Role::Worker => &["worker", "--concurrency", "16"],
+            Role::Coordinator => &["coordinator", "--listen", "127.0.0.1:0"],
+        });
+        let command = command.env("REDIS_URL", self.redis.url());
+        command.env("DATABASE_URL", self.postgres.url()).env("PROCESS", name)
+    }
+}
+
+pub struct Node {
+    pub name: String,
+    pub role: Role,
+    pub process: Process,
+    pub links: Links,
+}
+
+pub struct Rig {
+    pub nodes: Vec<Node>,
+    /// The command line's way to whichever Redis is the primary.
+    pub client_redis: Proxy,
+    pub provider: Provider,
+    pub fleet: Fleet,
+    pub history: History,
+    pub slowest_script: Duration,
+    /// Processes that ended although nobody had told them to.
+    pub deaths: Vec<String>,
+}
+
+impl Rig {
+    /// Starts the stores. `variables` fill in syncfleet.toml.
+    pub async fn new(provider: Provider, database: Database, variables: &[(&str, &str)]) -> Self {
+        let builder = Fleet::builder(include_str!("syncfleet.toml"))
+            .setup(include_str!("schema.sql"))
+            .provider(&provider)
+            .database(database)
+            .redis_arguments(slowlog::ARGUMENTS);
+        let builder =
+            variables.iter().fold(builder, |builder, (name, value)| builder.env(name, value));
+        let fleet = builder.start().await;
+        Self {
+            nodes: Vec::new(),
+            client_redis: Proxy::redis(&fleet).await,
+            provider,
+            fleet,
+            history: History::new(),
+            slowest_script: Duration::ZERO,
+            deaths: Vec::new(),
+        }
+    }
+
+    pub async fn add(&mut self, role: Role) {
+        self.add_with(role, |_| ()).await;
+    }
+
+    /// `prepare` sees the proxies before the process has sent anything.
+    pub async fn add_with(&mut self, role: Role, prepare: impl FnOnce(&Links)) {
+        let name = format!("{role:?}-{}", self.nodes.len()).to_lowercase();
+        let links = Links::to(&self.fleet).await;
+        prepare(&links);
+        let process = links.command(&self.fleet, role, &name).start().await;
+        self.nodes.push(Node { name, role, process, links });
+    }
+
+    /// Starts the node's process anew, without waiting for it: a store may be out of its reach.
+    pub fn respawn(&mut self, node: usize) {
+        let Node { name, role, process, links } = &mut self.nodes[node];
+        *process = links.command(&self.fleet, *role, name).spawn();
+    }
+
+    pub fn note_death(&mut self, node: usize) {
+        let Node { name, process, .. } = &mut self.nodes[node];
+        if !process.is_running() {
+            self.deaths.push(format!("{name}, after:\n{}", process.log()));
+        }
+    }
+
+    /// The log goes with its server, so this comes before every end of one.
+    pub async fn read_slowlog(&mut self) {
+        self.slowest_script = self.slowest_script.max(slowlog::slowest_script(&self.fleet).await);
+    }
+}

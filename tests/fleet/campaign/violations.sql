@@ -1,0 +1,118 @@
+-- The checker's rules. They read the user's tables, the provider's log and the view `syncfleet.runs`.
+-- Each row is a broken rule and its evidence.
+with runs as materialized (
+    select id, task, params, state, error, created_at, finished_at,
+           task in ('stock', 'prices') as is_sync,
+           coalesce(params ->> 'card', params #>> '{member,data,card}') as card
+    from syncfleet.runs
+), counted as materialized (
+    select runs.*,
+           count(*) filter (where kind in ('sql', 'on_success')) as successes,
+           count(*) filter (where kind = 'on_failure') as failures
+    from runs left join effects on run = id
+    group by id, task, params, state, runs.error, created_at, finished_at, is_sync, card
+), written as materialized (
+    select calls.*, writes.at from writes join calls on number = call
+), judged as materialized (
+    -- A call that its worker hung up on may linger at the provider, through no fault of the worker's.
+    select * from calls where status is not null and not excused
+), pairs as materialized (
+    select runs.id as run, side, params -> side ->> 'id' as id,
+           side = 'owner' and state in ('failed', 'cancelled') and error -> 'uncertain' = 'false' as requeued
+    from runs, unnest(array['owner', 'member']) side where task = 'join'
+)
+
+select 'every accepted run ends', format('run %s is %s', coalesce(id, run), coalesce(state, 'missing'))
+from accepted full join runs on id = run where finished_at is null
+
+union all select 'no run appears from nowhere', format('run %s', id)
+from runs where task = 'charge' and id not in (select run from accepted)
+
+union all select 'a final state never changes', format('run %s was %s at %s', run, endings.state, at)
+from endings left join runs on id = run
+where (endings.state, at) is distinct from (runs.state, finished_at)
+
+union all select 'only the provider fails a run', format('run %s: %s', id, error)
+from runs where state = 'failed' and case
+    when is_sync then error ->> 'category' <> 'server'
+    else error ->> 'category' <> 'request' or card is distinct from 'declined' end
+
+union all select 'no action is dropped', format('run %s', id)
+from runs where not is_sync and state = 'superseded'
+
+union all select 'runs are cancelled when asked, and only then', format('run %s is %s', id, state)
+from runs where finished_at is not null and case
+    when state = 'cancelled' then id not in (select run from cancellations)
+    else id in (select run from cancellations where acknowledged) and (is_sync or state <> 'succeeded') end
+
+union all select 'a success commits its SQL once', format('run %s is %s, with %s', id, state, successes)
+from counted where successes <> (state = 'succeeded')::integer
+
+union all select 'a failure commits on_failure once', format('run %s is %s, with %s', id, state, failures)
+from counted where task in ('charge', 'join') and failures <> (state in ('failed', 'cancelled'))::integer
+
+union all select 'a success starts its follow-up once', format('run %s', charge.id)
+from runs charge where task = 'charge'
+  and (select count(*) from runs where task = 'receipt' and params = charge.params) <> (state = 'succeeded')::integer
+
+union all select 'an action succeeds only if the provider accepted it', format('run %s', id)
+from runs where task in ('charge', 'join') and state = 'succeeded'
+  and not exists (select from calls where run = id and status = 200)
+
+union all select 'a failure that took effect is uncertain', format('run %s: %s', run, error)
+from effects where error -> 'uncertain' = 'false' and run in (select run from calls where status = 200)
+
+union all select 'an action has one idempotency key', format('run %s', run)
+from calls where provider = 'bank' group by run having count(distinct idempotency_key) <> 1
+
+union all select 'no two actions share an idempotency key', idempotency_key
+from calls where provider = 'bank' group by idempotency_key having count(distinct run) > 1
+
+union all select 'no run is called before it is due', format('call %s of run %s', number, run)
+from calls join accepted using (run) where arrived < due
+
+union all select 'a page is written once', format('run %s, key %s, page %s', run, key, page)
+from written group by run, key, page having count(*) > 1
+
+-- A newer run's part may settle a key for an older run.
+union all select 'a sync that succeeded has written everything', format('run %s', id)
+from runs where is_sync and state = 'succeeded' and 3 > (
+    select count(distinct concat(key, page)) from written
+    where holds = task || ' ' || (params ->> 'store') and at between created_at and finished_at
+      and (run = id or task = 'prices'))
+
+-- A write is dated before its fence, and a call after its start. An excused call may itself be an
+-- earlier holder's, unless it was written.
+union all select 'no stale write lands',
+    format('call %s of run %s was written after call %s of run %s', old.number, old.run, new.number, new.run)
+from written old join calls new
+  on new.holds = old.holds and (new.run <> old.run or new.key is not distinct from old.key)
+ and new.number > old.number and new.arrived < old.at
+where new.number in (select number from judged union all select number from written)
+
+union all select 'the holders of a scope or a lock take turns',
+    format('calls %s and %s, of runs %s and %s', a.number, b.number, a.run, b.run)
+from judged a join judged b
+  on b.holds = a.holds and (b.run <> a.run or b.key is not distinct from a.key)
+ and b.number > a.number and b.arrived < a.ended
+
+union all select 'concurrency is kept', format('%s calls were open at call %s', count(*), b.number)
+from judged a join judged b on b.provider = a.provider and a.number <= b.number and b.arrived < a.ended
+group by b.number having count(*) > 4
+
+-- Calls that were admitted earlier may arrive late, but no more of them than the concurrency.
+union all select 'the rate is kept', format('%s calls in the two seconds from call %s', count(*), a.number)
+from judged a join judged b
+  on b.provider = a.provider and b.arrived between a.arrived and a.arrived + interval '2 seconds'
+where a.provider = 'shop' group by a.number having count(*) > 2 * 15 + 1 + 4
+
+union all select 'the quota is kept', format('%s calls at %s', count(*), date_trunc('second', arrived))
+from judged where provider = 'bank' group by date_trunc('second', arrived) having count(*) > 15 + 4
+
+union all select 'an offer is used once', format('%s %s', side, id)
+from pairs left join offered using (side, id) where not requeued
+group by side, id, withdrawn having count(*) > case when not withdrawn then 1 else 0 end
+
+union all select 'offers do not wait for one another', format('%s offers are open', count(*))
+from offered where not withdrawn and (side, id) not in (select side, id from pairs where not requeued)
+having count(distinct side) = 2
