@@ -41,7 +41,7 @@ impl Bench {
     async fn new() -> Self {
         let database = Database::create().await;
         database.execute(SCHEMA).await;
-        Self { conn: transaction(&database).await, database: database }
+        Self { conn: transaction(&database).await, database }
     }
 
     /// The JSON of the column `v`, or the error. Changes are undone.

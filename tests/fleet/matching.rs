@@ -213,12 +213,16 @@ async fn an_open_withdrawal_blocks_no_group_and_costs_nothing_if_rolled_back() {
     offer(fleet, "g", "owner", "unsure").await;
     fleet.wait_for_count("syncfleet.offers where fresh", 0).await;
     let mut user = fleet.connect().await;
+    let pid: i32 =
+        sqlx::query_scalar("select pg_backend_pid()").fetch_one(&mut user).await.unwrap();
     user.execute("begin; select syncfleet.withdraw('party', 'owner', 'unsure')").await.unwrap();
 
     for (group, side, id) in [("g", "member", "m"), ("h", "owner", "p"), ("h", "member", "n")] {
         offer(fleet, group, side, id).await;
     }
     fleet.wait_for_count("syncfleet.runs", 1).await;
+    let blocked = format!("pg_stat_activity where {pid} = any(pg_blocking_pids(pid))");
+    assert_eq!(fleet.count(&blocked).await, 0);
     user.execute("rollback").await.unwrap();
 
     fleet.wait_for_count("syncfleet.runs", 2).await;
