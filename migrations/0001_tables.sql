@@ -79,7 +79,7 @@ create unique index jobs_by_run on syncfleet.jobs (run_id, key) where run_id is 
 create unique index jobs_by_retry on syncfleet.jobs (retry_of) where retry_of is not null;
 create index runs_finished_by_task on syncfleet.jobs (task, id) where run_id is null and outcome is not null;
 create index runs_by_scope on syncfleet.jobs (scope, id) where run_id is null and scope is not null;
-create index runs_unsuccessful on syncfleet.jobs (outcome, id) where run_id is null and outcome <> 'succeeded';
+create index runs_unsuccessful on syncfleet.jobs (outcome, id) include (task) where run_id is null and outcome <> 'succeeded';
 
 -- Apart from `jobs` and never updated, so that a repeated enqueue waits for no worker.
 create table syncfleet.idempotency_keys (

@@ -30,7 +30,7 @@ create type syncfleet.start as (
 
 create function syncfleet.start_job(
     _id bigint, _task text, _owner uuid, _worker text,
-    _lease_ms bigint, _max_recoveries integer, _take_suspect boolean
+    _lease_ms bigint, _max_recoveries integer, _take_suspect boolean, _steady boolean default true
 ) returns syncfleet.start
 language plpgsql as $$
 declare
@@ -54,6 +54,10 @@ begin
     if expired then
         -- Whatever Redis has forgotten, a start that is younger than a lease still stands.
         answer.wait := syncfleet.millis(job.leased_at) + _lease_ms - syncfleet.millis(at);
+        -- Just after an outage, the holder may be alive and about to hand the job back.
+        if not _steady and job.recoveries >= _max_recoveries then
+            answer.wait := _lease_ms;
+        end if;
         if answer.wait > 0 then
             return answer;
         end if;
@@ -74,7 +78,7 @@ begin
     end if;
     -- A job whose worker died twice may be what killed it: each worker takes one such at a time.
     if job.recoveries + expired::integer >= 2 and not _take_suspect and not repeated then
-        answer.wait := 100 + floor(random() * 200);
+        answer.wait := 100 + floor(random() * 700);
         return answer;
     end if;
 
@@ -114,7 +118,7 @@ end $$;
 -- Answers once for each id.
 create function syncfleet.start_jobs(
     _ids bigint[], _tasks text[], _owner uuid, _worker text,
-    _lease_ms bigint, _max_recoveries integer, _take_suspect boolean
+    _lease_ms bigint, _max_recoveries integer, _take_suspect boolean, _steady boolean default true
 ) returns setof syncfleet.start
 language plpgsql set enable_seqscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
@@ -146,7 +150,7 @@ begin
         order by job.scope nulls first, claimed.id
     loop
         answer := syncfleet.start_job(
-            asked.id, asked.task, _owner, _worker, _lease_ms, _max_recoveries, _take_suspect);
+            asked.id, asked.task, _owner, _worker, _lease_ms, _max_recoveries, _take_suspect, _steady);
         if (answer.detail::jsonb ->> 'recoveries')::integer >= 2 then
             _take_suspect := false;
         end if;

@@ -100,7 +100,8 @@ impl Rescan {
         self.stores.restore_budget(provider).await?;
         let before = self.stores.redis.inspect(provider, tasks).await?;
         // Just after a loss of Redis, a missing lease says nothing of its worker.
-        let settled = before.now - before.budget.restored_at > self.lease().as_millis() as i64;
+        let settled = before.now - before.budget.restored_at > self.lease().as_millis() as i64
+            && self.stores.are_steady();
         let mut handled = if settled { self.finalize(provider, tasks).await? } else { 0 };
         while let recovered @ 1.. = self.stores.redis.recover(provider).await? {
             handled += recovered;
@@ -141,8 +142,7 @@ impl Rescan {
                     tracing::warn!(job, "ended a job whose lease had expired for good");
                     finalized += 1;
                 }
-                // Its lease must be back in the queue before it can be taken out.
-                self.stores.redis.recover(provider).await?;
+
                 self.stores.announce(&entries::of_jobs(postgres, &touched).await?).await;
             }
         }

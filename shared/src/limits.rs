@@ -109,9 +109,15 @@ impl Limits {
     }
 
     /// How long to wait when a provider says that its quota is spent, but not until when.
+    /// Of several windows, the day is the likeliest to be meant, and else the longest.
     pub fn quota_wait(&self, now: Timestamp) -> Duration {
-        let ends = self.quotas.iter().map(|quota| self.window_end(quota.window, now));
-        ends.max().map_or(Duration::from_secs(3600), |end| end.duration_since(now).unsigned_abs())
+        let ends = self
+            .quotas
+            .iter()
+            .map(|quota| (quota.window == Window::Day, self.window_end(quota.window, now)));
+        ends.max()
+            .map(|(_, end)| end)
+            .map_or(Duration::from_secs(3600), |end| end.duration_since(now).unsigned_abs())
     }
 }
 
@@ -142,6 +148,8 @@ mod tests {
         let mut limits = Limits::default();
         assert_eq!(limits.quota_wait(now), Duration::from_secs(3600));
         limits.quotas.push(Quota { limit: 5, unit: Quota::CALLS.into(), window: Window::Day });
+        assert_eq!(limits.quota_wait(now), Duration::from_secs(7200));
+        limits.quotas.push(Quota { limit: 50, unit: Quota::CALLS.into(), window: Window::Month });
         assert_eq!(limits.quota_wait(now), Duration::from_secs(7200));
     }
 }

@@ -116,6 +116,13 @@ impl Stores {
         Ok(self.redis.restore(provider, &saved).await?)
     }
 
+    /// Whether neither store has failed this process within a lease. Until then, an expired lease
+    /// is no proof that its worker has died.
+    pub fn are_steady(&self) -> bool {
+        let lease = self.config.fleet.lease.ttl();
+        self.postgres.health.is_up_for(lease) && self.redis.health.is_up_for(lease)
+    }
+
     /// Whether both stores answer, and the schema is there.
     pub async fn ready(&self) -> Result<(), StoreError> {
         let (postgres, redis) = tokio::join!(self.postgres.ping(), self.redis.ping());

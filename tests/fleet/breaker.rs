@@ -116,7 +116,8 @@ async fn an_outage_sees_only_jobs_in_flight_and_then_one_probe_per_cooldown() {
     assert!(probes[3].0 - probes[0].0 >= 2 * 700);
 
     recovered.open();
-    fleet.wait_for_count("syncfleet.runs where state = 'succeeded'", 1000).await;
+    let _more = fleet.worker().await;
+    fleet.wait_for_count("syncfleet.jobs where outcome = 'succeeded'", 1000).await;
     assert!(
         fleet.count("syncfleet.runs where attempts = 1").await >= 1000 - 16 - cooldowns as i64 - 2
     );

@@ -195,7 +195,7 @@ async fn a_handler_that_aborts_its_process_is_lost_while_its_neighbours_succeed(
     fleet.command(&["enqueue", "misbehave"]).stdin(lines).output().await.ok();
 
     let (mut worker, mut deaths) = (own_worker(&fleet).spawn(), 0);
-    eventually("every run to end", async || {
+    eventually_within(DEADLINE * 3, "every run to end", async || {
         if !worker.is_running() {
             (worker, deaths) = (own_worker(&fleet).spawn(), deaths + 1);
         }

@@ -248,6 +248,7 @@ async fn with_no_worker_the_rescan_finalizes_before_it_recovers() {
     };
     eventually("the lease to expire", async || expiry().await + 500 < crate::budget::now_ms())
         .await;
+    fleet.wait_for_count("syncfleet.jobs where leased_at < now() - interval '2s'", 1).await;
     fleet
         .redis::<()>(&["CONFIG", "SET", "slowlog-log-slower-than", "0", "slowlog-max-len", "10000"])
         .await;

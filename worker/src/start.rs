@@ -141,14 +141,15 @@ async fn ask_within_a_lease(
     let leased = || jobs.iter().all(|job| job.held.lease.reason_to_stop().is_none());
     let ask = async || {
         let query =
-            sqlx::query_as("select * from syncfleet.start_jobs($1, $2, $3, $4, $5, $6, $7)")
+            sqlx::query_as("select * from syncfleet.start_jobs($1, $2, $3, $4, $5, $6, $7, $8)")
                 .bind(&ids)
                 .bind(&tasks)
                 .bind(owner)
                 .bind(&engine.id)
                 .bind(fleet.lease.ttl().as_millis() as i64)
                 .bind(i32::try_from(fleet.max_recoveries).unwrap_or(i32::MAX))
-                .bind(take_suspect);
+                .bind(take_suspect)
+                .bind(engine.stores.are_steady());
         let mut tx = engine.stores.postgres.begin().await?;
         let rows = tx.fetch(query).await?;
         if !leased() {

@@ -259,13 +259,18 @@ fn no_message_shows_a_credential_written_in_the_file() {
 #[test]
 fn settings_that_defeat_each_other_get_a_warning() {
     for (line, expected) in [
-        ("attempt_timeout = '5s'", "before a call's `timeout`"),
         ("slow_retry = { initial = '1h' }", "raise `max`"),
         ("rows = '$'\nupsert = { table = 't', key = 'id', columns = { id = 'id' } }", "constant"),
     ] {
         let warnings = parse(&format!("{API}{CALL}{line}"), &[]).unwrap().warnings;
         assert!(warnings.len() == 1 && warnings[0].message.contains(expected), "{warnings:?}");
     }
+}
+
+#[test]
+fn an_attempt_that_would_end_before_its_call_is_refused() {
+    let error = parse(&format!("{API}{CALL}attempt_timeout = '5s'"), &[]).unwrap_err();
+    assert!(error.to_string().contains("before a call's `timeout` of 15s"), "{error}");
 }
 
 #[test]

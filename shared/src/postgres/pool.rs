@@ -42,7 +42,7 @@ impl managed::Manager for Connector {
 pub struct Postgres {
     pool: Pool<Connector>,
     lease: Duration,
-    health: Arc<Health>,
+    pub(crate) health: Arc<Health>,
 }
 
 impl Postgres {

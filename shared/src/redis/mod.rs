@@ -59,6 +59,7 @@ impl RedisError {
 pub struct Redis {
     link: Arc<Link>,
     keys: Keys,
+    pub(crate) health: Arc<Health>,
     /// For each provider, the connection on which its budget was last restored. Behind another
     /// connection, or after an error, there may be a replica that missed a pause or a hold.
     restored: Arc<Mutex<HashMap<String, u64>>>,
@@ -68,16 +69,13 @@ impl Redis {
     pub fn new(url: &str, prefix: &str, heartbeat: Duration) -> Result<Self, RedisError> {
         // A silent connection must be given up while there is time to renew on another.
         let timeout = heartbeat.clamp(Duration::from_secs(1), Duration::from_secs(3));
-        let link = Link::new(Address::parse(url)?, timeout, Arc::new(Health::new("Redis")));
-        Ok(Self { link: Arc::new(link), keys: Keys::new(prefix), restored: Arc::default() })
+        let health = Arc::new(Health::new("Redis"));
+        let link = Link::new(Address::parse(url)?, timeout, health.clone());
+        Ok(Self { link: Arc::new(link), keys: Keys::new(prefix), health, restored: Arc::default() })
     }
 
     pub(crate) fn apart(&self) -> Self {
-        Self {
-            link: Arc::new(self.link.apart()),
-            keys: self.keys.clone(),
-            restored: Arc::default(),
-        }
+        Self { link: Arc::new(self.link.apart()), restored: Arc::default(), ..self.clone() }
     }
 
     pub async fn ping(&self) -> Result<(), RedisError> {

@@ -194,8 +194,8 @@ impl Job {
                 }
                 Outcome::Failed(mut failure) => {
                     if failure.category == Category::Quota && failure.retry_after.is_none() {
-                        failure = failure
-                            .with_retry_after(self.queue.limits().quota_wait(Timestamp::now()));
+                        failure.retry_after =
+                            Some(self.queue.limits().quota_wait(Timestamp::now()));
                     }
                     *locked(failed) = Some(call);
                     return Err(failure);

@@ -87,10 +87,9 @@ impl Reader<'_> {
         };
         if let Some(provider) = task.provider.as_ref().filter(|p| p.timeout > task.attempt_timeout)
         {
-            node.get("attempt_timeout").as_ref().unwrap_or(node).warn(format!(
-                "an attempt ends after {:?}, before a call's `timeout` of {:?}; raise `attempt_timeout`",
-                task.attempt_timeout, provider.timeout,
-            ));
+            return Err(node.get("attempt_timeout").as_ref().unwrap_or(node).error(format!(
+                "an attempt ends after {:?}, before a call's `timeout` of {:?}; raise `attempt_timeout`, or lower the provider's `timeout`",
+ task.attempt_timeout, provider.timeout,)));
         }
         Ok(task)
     }

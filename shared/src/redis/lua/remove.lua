@@ -1,4 +1,4 @@
--- Takes jobs that have ended out of their queues. A lease is left to its owner.
+-- Takes jobs that have ended out of their queues. A living lease is left to its owner.
 --
 -- ARGV: the jobs.
 -- Returns: nothing.
@@ -6,6 +6,11 @@ local locks = {}
 for _, job in ipairs(ARGV) do
   redis.call('ZREM', queue_of(job), job)
   local lock = lock_of(job)
+  if (tonumber(redis.call('ZSCORE', running_key, job)) or NEVER) <= now then
+    redis.call('ZREM', running_key, job)
+    redis.call('HDEL', owners_key, job)
+    if lock then release_lock(lock, job) end
+  end
   if lock and redis.call('ZREM', waiting_key(lock), job) == 1 then locks[lock] = true end
 end
 -- One of them may have been next in turn.
