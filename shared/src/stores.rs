@@ -55,7 +55,7 @@ impl Stores {
         Ok(Self { config, postgres, redis })
     }
 
-    /// The same stores over connections of their own, for use on another runtime.
+    /// The same stores over one connection each, for light use on another runtime.
     pub fn apart(&self) -> Result<Self, StoreError> {
         let (postgres, redis) = (self.postgres.apart()?, self.redis.apart());
         Ok(Self { config: self.config.clone(), postgres, redis })

@@ -42,7 +42,9 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
 
     let coordinator =
         syncfleet_coordinator::run(stores.clone(), listener, access, shutdown.clone());
-    let worker = syncfleet_worker::run(stores.apart()?, Options::default(), shutdown);
+    // With connections of its own, as in a deployment.
+    let stores = Stores::new(stores.config.clone(), &postgres.url, &redis.url)?;
+    let worker = syncfleet_worker::run(stores, Options::default(), shutdown);
     tokio::try_join!(async { Ok::<_, Error>(coordinator.await?) }, async { Ok(worker.await?) })?;
     Ok(())
 }

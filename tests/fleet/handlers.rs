@@ -22,6 +22,10 @@ handler = true
 slow_retry = { initial = "10ms" }
 then = ["stock"]
 
+[action.tolerant]
+provider = "api"
+handler = true
+
 [action.stock]
 sql = "insert into notes values (:previous)"
 
@@ -53,6 +57,12 @@ async fn store(job: Job, item: Item) -> Result<String, HandlerError> {
         1 => Err(Failure::new(Category::Transient, "not yet").into()),
         attempt => Ok(format!("attempt {attempt}")),
     }
+}
+
+async fn tolerant(job: Job, _: Value) -> Result<Category, HandlerError> {
+    let failure = job.call(Request::get("/optional")).await.unwrap_err();
+    job.call(Request::get("/flaky")).await?;
+    Ok(failure.category)
 }
 
 async fn misbehave(job: Job, params: Value) -> Result<(), HandlerError> {
@@ -88,7 +98,7 @@ async fn start(provider: &Provider) -> Option<Fleet> {
         return Some(Fleet::start(CONFIG, SETUP, provider).await);
     }
     let worker = Worker::new().handler("store", store).handler("misbehave", misbehave);
-    worker.handler("locked", misbehave).run().await.unwrap();
+    worker.handler("tolerant", tolerant).handler("locked", misbehave).run().await.unwrap();
     None
 }
 
@@ -125,6 +135,23 @@ async fn a_handler_calls_and_commits_once_in_a_fleet_shared_with_stock_workers()
     assert_eq!(calls[0].target, "/items?id=123456789012345678901234567890");
     assert!(calls[0].header("idempotency-key").is_some());
     assert_eq!(calls[0].header("idempotency-key"), calls[2].header("idempotency-key"));
+}
+
+#[tokio::test]
+async fn a_failure_that_a_handler_tolerates_leaves_its_next_call_all_its_fast_retries() {
+    let statuses = [404, 500, 500, 200];
+    let provider =
+        Provider::start(
+            move |call| async move { StatusCode::from_u16(statuses[call.number]).unwrap() },
+        )
+        .await;
+    let Some(fleet) = start(&provider).await else { return };
+    let _worker = own_worker(&fleet).start().await;
+
+    let run = fleet.run("tolerant", &[]).await;
+
+    let run = fleet.wait_for_state(run, "succeeded").await;
+    assert_eq!((&run["attempts"], &run["result"]), (&json!(1), &json!("request")));
 }
 
 #[tokio::test]
