@@ -180,6 +180,8 @@ async fn work_resumes_after_a_providers_slot_has_moved_key_by_key() {
 
     target.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {from}")).await;
     source.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {to}")).await;
+    // No script may run while it could see half of the keys.
+    source.wait_for("INFO errorstats", "TRYAGAIN").await;
     let next = format!("CLUSTER GETKEYSINSLOT {slot} 1");
     while let Some(key) = source.run::<Vec<String>>(&next).await.pop() {
         // Fails if a script has created the key on the target meanwhile.
