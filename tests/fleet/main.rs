@@ -21,6 +21,7 @@ mod exact_values;
 mod examples;
 mod faults;
 mod football;
+mod guarantees;
 mod handlers;
 mod job_cycle;
 mod matching;

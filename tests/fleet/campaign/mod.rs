@@ -6,6 +6,7 @@
 mod checker;
 mod client;
 mod crowds;
+mod forgery;
 mod history;
 mod nemesis;
 mod provider;

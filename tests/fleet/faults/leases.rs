@@ -85,7 +85,7 @@ async fn a_start_that_arrives_after_its_lease_leaves_the_next_holder_alone() {
 }
 
 #[tokio::test]
-async fn a_worker_frozen_inside_its_transaction_holds_nobody_up_and_commits_nothing() {
+async fn a_worker_frozen_inside_its_transaction_still_records_its_call() {
     let scene = Scene::start(&[("RECOVERIES", "1")]).await;
     scene.gate.open();
     let mut commit = scene.postgres.trap(&["into charges", COMMIT], Effect::Hold);

@@ -142,7 +142,7 @@ async fn the_statement_of_a_cancelled_job_ends_with_it() {
 
 #[tokio::test]
 async fn a_charge_accepted_while_both_stores_refuse_writes_is_recorded_once() {
-    let scene = Scene::start(&[("RECOVERIES", "1")]).await;
+    let scene = Scene::start(&[]).await;
     let worker = scene.worker().await;
     let run = scene.calling().await;
     let mut operator = scene.fleet.connect().await;

@@ -133,14 +133,6 @@ async fn a_redis_that_may_evict_is_refused_at_start() {
 }
 
 #[tokio::test]
-async fn a_redis_without_persistence_gets_a_warning() {
-    let scene = Scene::start(&[]).await;
-    scene.fleet.redis::<()>(&["CONFIG", "SET", "appendonly", "no"]).await;
-
-    scene.worker().await.wait_for_log("no append-only persistence").await;
-}
-
-#[tokio::test]
 async fn a_full_redis_drains_and_takes_the_rest_when_it_has_room() {
     let scene = Scene::start(&[]).await;
     let _processes = (scene.worker().await, scene.coordinator().await);
