@@ -14,6 +14,7 @@ on_path() {
 has() {
   case $1 in
     cc) on_path cc ;;
+    venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     redis) on_path redis-server valkey-server && on_path redis-cli valkey-cli ;;
     postgresql)
       on_path postgres /usr/lib/postgresql/*/bin/postgres /usr/pgsql-*/bin/postgres \
@@ -33,7 +34,9 @@ package() {
     apt-get:cc) echo build-essential ;;
     apt-get:redis) echo redis-server ;;
     apt-get:ss) echo iproute2 ;;
+    apt-get:venv) echo python3-venv ;;
     brew:cc) echo gcc ;;
+    brew:venv) echo python ;;
     brew:postgresql) echo postgresql@17 ;;
     brew:chromium) echo google-chrome ;;
     *) echo "$2" ;;

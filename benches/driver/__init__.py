@@ -1,0 +1,1 @@
+"""The driver of scripts/bench. benches/README.md states the method."""

@@ -1,0 +1,84 @@
+"""What changes with more workers, and with more jobs."""
+
+from ..contender import Drain, Shape
+from ..fleet import Syncfleet
+from ..processes import expect
+from ..session import Session
+from ..stage import Stage
+from .throughput import fill_and_drain, note_cpu
+
+
+def linear(session: Session) -> None:
+    """1 to 16 workers of concurrency 16, with calls of 100 ms"""
+    jobs_each = 16 * session.size(25, least=3)
+
+    def measure(stage: Stage, workers: int) -> float:
+        return fill_and_drain(stage, Syncfleet, "slow", workers * jobs_each, Shape(workers, 16)).rate
+
+    rates = {
+        workers: session.figure(f"{workers}x16, at best {workers * 160:,} jobs/s", samples, "jobs/s")
+        for workers, samples in session.repeat(measure, [1, 4, 16]).items()
+    }
+    for workers in (4, 16):
+        share = 100 * rates[workers] / (workers * rates[1])
+        session.judge(f"{workers} workers against one", share, "at least", 90, "% of linear")
+
+
+def rate(session: Session) -> None:
+    """Jobs of one to five pages at rate = "50/s", against a strict sliding window of 50 a second"""
+    jobs = session.size(100)
+
+    def measure(stage: Stage, workers: int) -> tuple[float, int]:
+        fleet = Syncfleet(stage, "paged")
+        fleet.enqueue(jobs)
+        fleet.drain(jobs, Shape(workers, 64))
+        receipts = stage.provider.take_receipts()
+        served = [receipt for receipt in receipts if receipt.status == 200]
+        pages = [(n, page + 1) for n in range(jobs) for page in range(n % 5 + 1)]
+        expect("pages served", sorted(receipt[:2] for receipt in served), pages)
+        return (len(served) - 1) / (served[-1].at - served[0].at), len(receipts) - len(served)
+
+    for workers, samples in session.repeat(measure, [8, 1]).items():
+        label = f"{workers} workers" if workers > 1 else "1 worker"
+        pace = session.figure(f"{label}, {jobs:,} jobs", (pace for pace, _ in samples), "calls/s")
+        session.judge(f"pace of {label}", pace, "at least", 47.5, "calls/s")
+        session.judge(f"429s to {label}", sum(refused for _, refused in samples), "at most", 0, "in all")
+
+
+def growth(session: Session) -> None:
+    """Ten times the backlog, the history or the parts"""
+    small, shape = session.size(100_000), session.shape or Shape(1, 1024)
+
+    def drain_actions(stage: Stage, jobs: int) -> Drain:
+        fleet = Syncfleet(stage, "empty")
+        fleet.enqueue(jobs)
+        drained = fleet.drain(jobs, shape)
+        fleet.stop()
+        return drained
+
+    def backlog_then_history(stage: Stage, jobs: int) -> tuple[Drain, Drain]:
+        return drain_actions(stage, jobs), drain_actions(stage, small)
+
+    def fan_out(stage: Stage, parts: int) -> Drain:
+        fleet = Syncfleet(stage, "parts")
+        fleet.command("run", "parts", f"count={parts}")
+        return fleet.drain(parts, shape)
+
+    def compare(what: str, few: Drain, many: Drain) -> None:
+        for size, drained in ((small, few), (10 * small, many)):
+            session.figure(
+                f"{what} of {size:,}, {shape}, worker {drained.peak_mib:.0f} MiB", [drained.rate], "jobs/s"
+            )
+            note_cpu(session, [drained])
+        ratios = {
+            "time per job": few.rate / many.rate,
+            "CPU per job": sum(many.cpu.values()) / sum(few.cpu.values()),
+            "worker memory": many.peak_mib / few.peak_mib,
+        }
+        for name, ratio in ratios.items():
+            session.judge(f"{name} at ten times the {what}", ratio, "at most", 1.25, "times")
+
+    few, many = (session.once(backlog_then_history, jobs) for jobs in (small, 10 * small))
+    compare("backlog", few[0], many[0])
+    compare("history", few[1], many[1])
+    compare("parts", session.once(fan_out, small), session.once(fan_out, 10 * small))
