@@ -4,6 +4,7 @@ mod access;
 mod malformed;
 mod outages;
 mod runs;
+mod secrets;
 
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use tokio::{io::AsyncWriteExt, net::TcpStream};
