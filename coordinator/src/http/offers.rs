@@ -30,7 +30,7 @@ struct OfferRequest {
     #[schema(value_type = Label)]
     id: Box<RawValue>,
     /// Passed to the run that the pair starts.
-    #[schema(value_type = Option<Object>)]
+    #[schema(value_type = Option<Value>)]
     data: Option<Box<RawValue>>,
 }
 
