@@ -5,7 +5,8 @@ import sys
 import time
 
 import dlt
-from dlt.sources.rest_api import RESTAPIConfig, rest_api_source
+from dlt.sources.rest_api import rest_api_source
+from dlt.sources.rest_api.typing import RESTAPIConfig
 
 SETTINGS = {
     # Several files, so that every core normalizes and loads.
