@@ -22,6 +22,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     migration!("0004_runs"),
     migration!("0005_schedules"),
     migration!("0006_matching"),
+    migration!("0007_samples"),
 ];
 
 /// The lock, "syncflet" in ASCII, lasts for the transaction, so it works through a pooler.

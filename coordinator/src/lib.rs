@@ -1,5 +1,6 @@
 //! The coordinator: background services that are safe on any number of replicas, and the HTTP API.
 
+mod dashboard;
 mod http;
 mod matcher;
 mod relay;
@@ -56,6 +57,7 @@ pub async fn run_services(stores: Stores, shutdown: CancellationToken) -> Result
     }
     services.spawn(service::run(matcher::Matcher(stores.clone()), shutdown.clone()));
     services.spawn(service::run(matcher::OfferRetention(stores.clone()), shutdown.clone()));
+    services.spawn(service::run(dashboard::Sampler(stores.clone()), shutdown.clone()));
     services.close();
     tracing::info!(config = stores.config.hash, "coordinator started");
     services.wait().await;

@@ -16,6 +16,7 @@ mod campaign;
 mod chart;
 mod check;
 mod contract;
+mod dashboard;
 mod demo;
 mod exact_values;
 mod examples;

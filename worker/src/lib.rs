@@ -16,6 +16,7 @@ mod queue;
 mod settle;
 mod slots;
 mod start;
+mod tally;
 pub mod write;
 
 use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
@@ -76,6 +77,7 @@ pub async fn run(
     let mut services = JoinSet::new();
     services.spawn(presence::stay(engine.clone()));
     services.spawn(presence::listen(engine.clone()));
+    services.spawn(tally::serve(engine.clone()));
     services.spawn(commit::serve(engine.clone(), inboxes.commits));
     for (queue, settlements) in engine.queues.iter().zip(inboxes.settlements) {
         services.spawn(settle::serve(engine.clone(), queue.clone(), settlements));
@@ -107,7 +109,7 @@ async fn drain(engine: &Engine) {
         }
         Ok::<_, StoreError>(leave(&engine.stores.postgres, &engine.id).await?)
     };
-    let _ = timeout(FAREWELL, farewell).await;
+    let _ = tokio::join!(timeout(FAREWELL, farewell), timeout(FAREWELL, tally::save(engine)));
 }
 
 /// If the application drops the worker's future, its jobs must not go on without a heartbeat.

@@ -2,7 +2,7 @@
 
 pub mod access;
 mod body;
-mod extract;
+pub mod extract;
 mod fleet;
 mod offers;
 mod openapi;
@@ -33,7 +33,8 @@ pub(crate) fn router(stores: Stores, access: Arc<Access>) -> Router {
     let (routes, description) = api.merge(probes::routes()).split_for_parts();
     routes
         .route("/openapi.json", openapi::route(description))
-        .with_state(stores)
+        .with_state(stores.clone())
+        .merge(crate::dashboard::router(stores, access.clone()))
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(from_fn_with_state(access, access::refuse_other_sites))

@@ -5,24 +5,17 @@ use std::collections::BTreeMap;
 use futures_util::future::join_all;
 
 use super::{
-    Scrape,
+    Freshness, Scrape,
     demand::{Due, demand},
+    freshness,
 };
 use crate::{
     Stores,
-    config::{Config, Kind},
+    config::Config,
     postgres::PostgresError,
     redis::{QueueDepth, Snapshot},
     reports::{self, BreakerState, Provider},
 };
-
-/// Over the syncs `$1` and their `stale_after` in seconds, `$2`.
-const SYNCS: &str = "
-    select task, extract(epoch from max(last_success_at))::float8,
-           count(scope) filter (where last_success_at is null or last_success_at < now() - seconds * interval '1 second'),
-           count(scope) filter (where scope in (select scope from syncfleet.failures))
-    from unnest($1::text[], $2::float8[]) configured (task, seconds) left join syncfleet.scopes using (task)
-    group by task";
 
 /// Over the configured tasks, `$1`. It stops counting unknown runs where it would get slow.
 const FLEET: &str = "
@@ -37,8 +30,7 @@ pub struct State {
     providers: Vec<Provider>,
     /// By provider, with the tasks whose queues were counted. Missing while Redis is out.
     snapshots: BTreeMap<String, (Vec<String>, Snapshot)>,
-    /// Task, last success, stale scopes, failing scopes.
-    syncs: Vec<(String, Option<f64>, i64, i64)>,
+    syncs: Vec<Freshness>,
     workers: i64,
     /// The tasks that some live worker has.
     served: Vec<String>,
@@ -48,12 +40,7 @@ pub struct State {
 
 impl State {
     pub async fn read(stores: &Stores) -> Result<Self, PostgresError> {
-        let tasks = &stores.config.tasks;
-        let names: Vec<_> = tasks.keys().cloned().collect();
-        let (syncs, stale_after): (Vec<_>, Vec<_>) = (tasks.values())
-            .filter(|task| task.kind == Kind::Sync)
-            .map(|task| (task.name.clone(), task.stale_after.as_secs_f64()))
-            .unzip();
+        let names: Vec<_> = stores.config.tasks.keys().cloned().collect();
         let inspect = async |(provider, tasks): (&str, Vec<&str>)| {
             let snapshot = stores.redis.inspect(provider, &tasks).await.ok()?;
             Some((provider.to_owned(), (tasks.into_iter().map(String::from).collect(), snapshot)))
@@ -65,7 +52,7 @@ impl State {
         let (providers, snapshots, syncs, fleet) = tokio::join!(
             reports::providers(stores),
             join_all(inspections),
-            stores.postgres.fetch(|| sqlx::query_as(SYNCS).bind(&syncs).bind(&stale_after)),
+            freshness(stores),
             stores.postgres.fetch(|| sqlx::query_as(FLEET).bind(&names)),
         );
         let (workers, served, paused, unknown_runs) = fleet?.pop().unwrap_or_default();
@@ -159,13 +146,13 @@ impl State {
         let success = scrape.gauge("last_success_timestamp_seconds", "A sync's latest success");
         let stale = scrape.gauge("stale_scopes", "Scopes with no success within stale_after");
         let failing = scrape.gauge("failing_scopes", "Scopes with a key whose last try failed");
-        for (task, last_success, stale_scopes, failing_scopes) in &self.syncs {
-            let task = [("task", task.as_str())];
-            if let Some(time) = last_success {
-                success.set(&task, *time);
+        for sync in &self.syncs {
+            let task = [("task", sync.task.as_str())];
+            if let Some(millis) = sync.last_success {
+                success.set(&task, millis as f64 / 1000.0);
             }
-            stale.set(&task, *stale_scopes as f64);
-            failing.set(&task, *failing_scopes as f64);
+            stale.set(&task, sync.stale as f64);
+            failing.set(&task, sync.failing as f64);
         }
     }
 }

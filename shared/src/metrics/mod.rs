@@ -5,7 +5,9 @@
 
 mod demand;
 mod fleet;
+mod freshness;
 mod process;
+pub mod samples;
 
 use std::time::Duration;
 
@@ -20,7 +22,10 @@ use prometheus_client::{
 };
 use tokio::time::timeout;
 
-pub use self::process::{ProviderMetrics, TaskMetrics, fenced_write, service_pass};
+pub use self::{
+    freshness::{Freshness, freshness},
+    process::{ProviderMetrics, TaskMetrics, fenced_write, service_pass},
+};
 use crate::Stores;
 
 /// A scrape must answer while a store hangs, since that is when it is needed.

@@ -14,7 +14,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Labels, labels};
+use super::{Labels, labels, samples::Tally};
 use crate::{config::Provider, failure::Category};
 
 const SECONDS: [f64; 13] =
@@ -85,6 +85,7 @@ pub struct ProviderMetrics {
     calls: Vec<(Option<Category>, Counter)>,
     durations: Histogram,
     usage: BTreeMap<String, Sum>,
+    pub tally: Tally,
 }
 
 impl ProviderMetrics {
@@ -101,6 +102,7 @@ impl ProviderMetrics {
             calls: [None].into_iter().chain(CATEGORIES.map(Some)).map(calls).collect(),
             durations: FAMILIES.call_durations.get_or_create_owned(&labels(&[name])),
             usage: provider.usage.iter().map(|(unit, _)| usage(unit)).collect(),
+            tally: Tally::default(),
         }
     }
 
@@ -113,6 +115,7 @@ impl ProviderMetrics {
         if let Some((_, calls)) = self.calls.iter().find(|(counted, _)| *counted == category) {
             calls.inc();
         }
+        self.tally.count(category);
         self.durations.observe(took.as_secs_f64());
         // A counter that fell would read as a restart.
         for (unit, amount) in usage.into_iter().flatten().filter(|(_, amount)| **amount > 0.0) {

@@ -1,0 +1,122 @@
+//! The frame around every page, and the page that says what came of a request.
+
+use axum::{
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use maud::{DOCTYPE, Markup, html};
+
+use super::{
+    session::Session,
+    widgets::{self, Tone},
+    words,
+};
+use crate::http::problem::Problem;
+
+const SECTIONS: [(&str, &str); 7] = [
+    ("Overview", "/"),
+    ("Syncs", "/syncs"),
+    ("Runs", "/runs"),
+    ("Tasks", "/tasks"),
+    ("Workers", "/workers"),
+    ("Offers", "/offers"),
+    ("Audit", "/audit"),
+];
+
+pub type Shown = Result<Markup, Refusal>;
+
+/// A page that keeps itself up to date. `section` is its name in the navigation.
+pub fn page(session: &Session, section: &str, title: &str, content: Markup) -> Markup {
+    frame(Some(session), section, title, html! { main #main data-live { (content) } })
+}
+
+/// What came of a form. The script takes the notice out of it.
+pub fn outcome(session: &Session, tone: Tone, message: Markup) -> Markup {
+    frame(Some(session), "", "Done", html! { main #main { (notice(tone, message)) } })
+}
+
+/// A [`Problem`] as a page.
+pub struct Refusal(Problem);
+
+impl<E: Into<Problem>> From<E> for Refusal {
+    fn from(error: E) -> Self {
+        Self(error.into())
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let Self(problem) = self;
+        let status = problem.status();
+        let title = status.canonical_reason().unwrap_or_default();
+        let message = html! {
+            (problem.detail) "."
+            @if let Some(run) = problem.run_id { " " a href={ "/runs/" (run) } { "Open run " (run) } }
+        };
+        let tone = if status == StatusCode::CONFLICT { Tone::Warn } else { Tone::Bad };
+        let main = html! {
+            // An outage passes, and then the page that was asked for takes this one's place.
+            main #main data-live[status == StatusCode::SERVICE_UNAVAILABLE] {
+                h1 { (words::capitalized(&title.to_lowercase())) }
+                (notice(tone, message))
+            }
+        };
+        (status, frame(None, "", title, main)).into_response()
+    }
+}
+
+fn notice(tone: Tone, message: Markup) -> Markup {
+    html! { div.notice.(tone) data-outcome { p { (message) } } }
+}
+
+fn frame(session: Option<&Session>, section: &str, title: &str, main: Markup) -> Markup {
+    let body = html! {
+        a.skip href="#main" { "Skip to the content" }
+        header.top {
+            a.home href="/" { (brand()) }
+            nav aria-label="Sections" {
+                @for (name, path) in SECTIONS {
+                    a href=(path) aria-current=[(name == section).then_some("page")] { (name) }
+                }
+            }
+            div.controls {
+                @if session.is_some_and(|session| !session.can_write()) {
+                    (widgets::badge(Tone::Quiet, "read only"))
+                }
+                button #live type="button" hidden title="Stop or resume live updates" { "Live" }
+                button #theme type="button" hidden title="Switch between light and dark" { "Theme" }
+                @if let Some(session) = session.filter(|session| session.csrf.is_some()) {
+                    form method="post" action="/sign-out" data-plain {
+                        (widgets::csrf(session)) button { "Sign out" }
+                    }
+                }
+            }
+        }
+        div #trouble role="alert" {}
+        (main)
+        div #toast role="status" {}
+    };
+    document(title, body)
+}
+
+pub fn brand() -> Markup {
+    html! { img src="/assets/icon.svg" alt="" width="22" height="22"; "syncfleet" }
+}
+
+pub fn document(title: &str, body: Markup) -> Markup {
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · syncfleet" }
+                link rel="icon" href="/assets/icon.svg";
+                link rel="stylesheet" href="/assets/dashboard.css";
+                // Not deferred, so that the chosen theme is there before the first paint.
+                script src="/assets/dashboard.js" {}
+            }
+            body { (body) }
+        }
+    }
+}

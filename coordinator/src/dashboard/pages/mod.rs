@@ -1,0 +1,25 @@
+//! One module for each page, and for the larger parts of one.
+//!
+//! Whatever can come and go between two updates has an `id`, by which the script recognises it.
+
+mod attention;
+pub mod audit;
+pub mod offers;
+pub mod overview;
+mod provider;
+pub mod run;
+pub mod runs;
+pub mod syncs;
+pub mod tasks;
+mod timeline;
+pub mod workers;
+
+use crate::http::{extract::Query, problem::Problem};
+
+/// A query string, whose refusal the handler turns into a page.
+type Asked<T> = Result<Query<T>, Problem>;
+
+/// A filter that was left empty is none.
+fn given(text: &str) -> Option<String> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}

@@ -1,0 +1,207 @@
+//! One run: where it stands, why it waits, and what it did.
+
+use axum::extract::State;
+use jiff::Timestamp;
+use maud::{Markup, html};
+use syncfleet_shared::{
+    Stores,
+    reports::{self, ExactJson, Job, Reason, Run, RunDetail, RunState, Waiting},
+};
+
+use super::{provider, timeline};
+use crate::{
+    dashboard::{
+        layout::{Refusal, Shown, page},
+        session::Session,
+        widgets::{self, Button},
+        words,
+    },
+    http::{extract::Path, problem::Problem},
+};
+
+const MOST_JSON_BYTES: usize = 20_000;
+
+const PAUSED_AND_SERVED: &str = "
+    select exists (select from syncfleet.pauses where name = $1 and paused),
+           exists (select from syncfleet.workers where expires_at > now() and $1 = any(tasks))";
+
+pub async fn show(
+    session: Session,
+    State(stores): State<Stores>,
+    id: Result<Path<i64>, Problem>,
+) -> Shown {
+    let detail = reports::run_detail(&stores, id?.0).await?;
+    let run = &detail.run;
+    let wait = why_it_waits(&stores, &session, run).await?;
+    let in_trouble = |job: &&Job| matches!(job.state, RunState::Failed | RunState::Retrying);
+    let troubled: Vec<_> = detail.jobs.iter().filter(in_trouble).collect();
+    let content = html! {
+        div.heading {
+            div {
+                h1 { "Run " (run.id) " " span #state { (widgets::state(run.state.as_str())) } }
+                p { (widgets::task_link(&run.task)) (widgets::params(&run.params)) }
+            }
+            div.actions { (actions(&session, &detail)) }
+        }
+        @if let Some(wait) = wait { div #wait .notice.warn { (wait) } }
+        @if let Some(error) = &run.error {
+            div #error .notice.(widgets::Tone::of(run.state.as_str())) { p {
+                (widgets::cause(error, usize::MAX))
+                @if is_in_doubt(run) { br; "A call may have taken effect all the same." }
+            } }
+        }
+        section #summary .card { (widgets::progress(run)) (facts(&detail)) }
+        @if !troubled.is_empty() { section #parts { h2 { "Parts in trouble" } (jobs(&troubled)) } }
+        @if !detail.timeline.is_empty() {
+            section #timeline {
+                div.heading {
+                    h2 { "Timeline" }
+                    @if run.parts.total > detail.jobs.len() as i64 {
+                        p.muted { "Shows " (detail.jobs.len()) " of the parts, those in trouble first." }
+                    }
+                }
+                (timeline::draw(&detail.timeline))
+            }
+        }
+        (json("Params", Some(&run.params).filter(|params| params.as_str() != "{}"), run.id))
+        (json("Result", run.result.as_ref(), run.id))
+    };
+    Ok(page(&session, "Runs", &format!("Run {}, {}", run.id, run.state), content))
+}
+
+/// A sync's calls can be repeated freely, so only an action's doubt matters.
+fn is_in_doubt(run: &Run) -> bool {
+    run.scope.is_none() && run.error.as_ref().is_some_and(|error| error.uncertain == Some(true))
+}
+
+fn actions(session: &Session, detail: &RunDetail) -> Markup {
+    let run = &detail.run;
+    let button = |label, verb| Button::new(session, label, format!("/runs/{}/{verb}", run.id));
+    let doubt =
+        "A call of this run may have taken effect. Retry it, with the same Idempotency-Key?";
+    html! {
+        @if let Some(scope) = &run.scope {
+            a.button href=(words::address("/runs", &[("scope", scope)])) { "Runs of this scope" }
+        }
+        @match (run.state, detail.retried_as) {
+            (RunState::Queued | RunState::Running | RunState::Retrying, _) => {
+                span #cancel { (button("Cancel", "cancel")) }
+            }
+            (_, Some(retry)) => a.button href={ "/runs/" (retry) } { "Retried as #" (retry) },
+            (RunState::Failed | RunState::Cancelled, None) => {
+                span #retry { (button("Retry", "retry").asking(is_in_doubt(run).then(|| doubt.to_owned()))) }
+            }
+            _ => {}
+        }
+    }
+}
+
+async fn why_it_waits(
+    stores: &Stores,
+    session: &Session,
+    run: &Run,
+) -> Result<Option<Markup>, Refusal> {
+    let is_under_way = run.state == RunState::Running;
+    let may_wait = matches!(run.state, RunState::Queued | RunState::Retrying)
+        || is_under_way && run.parts.total > 0;
+    if !may_wait {
+        return Ok(None);
+    }
+    if let Some(time) =
+        run.next_attempt_at.filter(|time| time.0 > Timestamp::now() && !is_under_way)
+    {
+        let what = if run.state == RunState::Queued { "It" } else { "Its next attempt" };
+        return Ok(Some(html! { p { (what) " is due " (widgets::time(time)) "." } }));
+    }
+    let query = || sqlx::query_as::<_, (bool, bool)>(PAUSED_AND_SERVED).bind(&run.task);
+    let (standing, providers) =
+        tokio::join!(stores.postgres.fetch(query), reports::providers(stores));
+    let ((paused, served), providers) = (standing?.pop().unwrap_or_default(), providers?);
+    if paused {
+        let resume = Button::pause_or_resume(session, &run.task, true);
+        return Ok(Some(html! { p { b { (run.task) } " is paused." } (resume) }));
+    } else if !served {
+        return Ok(Some(html! { p { "No live worker has " b { (run.task) } "." } }));
+    }
+    Ok(provider::of_task(&stores.config, &providers, &run.task).and_then(|provider| {
+        // Those two reasons are about other tasks, then.
+        let applies = |it: &&Waiting| !matches!(it.reason, Reason::NoWorker | Reason::TaskPaused);
+        let waiting = provider::stoppage(provider).or(provider
+            .waiting
+            .as_ref()
+            .filter(applies)
+            .filter(|_| !is_under_way))?;
+        Some(html! {
+            p { b { (provider.name) } " waits: " (widgets::waiting(waiting)) }
+            (provider::remedy(session, provider))
+        })
+    }))
+}
+
+fn facts(detail: &RunDetail) -> Markup {
+    let run = &detail.run;
+    let fact = |name: &str, value: Markup| html! { div { dt { (name) } dd { (value) } } };
+    html! {
+        dl.facts {
+            (fact("Origin", html! { (run.origin) }))
+            (fact("Created", widgets::time(run.created_at)))
+            @if let Some(start) = run.started_at {
+                (fact("Started", widgets::time(start)))
+                (fact("Took", html! { (widgets::elapsed(start, run.finished_at)) }))
+            }
+            (fact("Attempts", html! { (run.attempts) }))
+            (fact("Calls", html! { (words::number(run.calls)) }))
+            (fact("Rows", html! { (words::number(run.rows)) }))
+            @if !run.usage.is_empty() {
+                (fact("Usage", html! {
+                    (widgets::usage(&run.usage))
+                    @if run.unmetered_calls > 0 { ", and " (words::count(run.unmetered_calls, "unmetered call")) }
+                }))
+            }
+            @if let Some(other) = detail.retry_of { (fact("Retry of", widgets::run_link(other))) }
+            @if let Some(other) = run.superseded_by { (fact("Superseded by", widgets::run_link(other))) }
+            @if !detail.follow_ups.is_empty() {
+                (fact("Then", html! { @for other in detail.follow_ups.iter().take(50) { (widgets::run_link(*other)) " " } }))
+            }
+            @if let Some(key) = &detail.idempotency_key { (fact("Idempotency key", html! { bdi { (key) } })) }
+        }
+    }
+}
+
+fn jobs(jobs: &[&Job]) -> Markup {
+    html! {
+        table.card {
+            thead { tr { th { "Key" } th { "State" } th { "Attempts" } th { "Rows" } th { "Next attempt" } } }
+            tbody { @for job in jobs {
+                tr id={ "job-" (job.id) } {
+                    td.lead {
+                        code { (if job.role == "part" { &job.key } else { &job.role }) }
+                        @if let Some(error) = &job.error {
+                            p.muted { (widgets::cause(error, 300)) }
+                        }
+                    }
+                    td { (widgets::state(job.state.as_str())) }
+                    td data-label="Attempts" { (job.attempts) }
+                    td data-label="Rows" { (words::number(job.rows)) }
+                    td data-label="Next attempt" {
+                        (widgets::time(job.next_attempt_at.filter(|time| time.0 > Timestamp::now())))
+                    }
+                }
+            } }
+        }
+    }
+}
+
+fn json(title: &str, value: Option<&ExactJson>, run: i64) -> Markup {
+    html! {
+        @if let Some(value) = value {
+            section id=(title.to_lowercase()) {
+                h2 { (title) }
+                pre.card { (words::clipped(value.as_str(), MOST_JSON_BYTES)) }
+                @if value.as_str().len() > MOST_JSON_BYTES {
+                    p.muted { code { "syncfleet show " (run) " --json" } " prints all of it." }
+                }
+            }
+        }
+    }
+}

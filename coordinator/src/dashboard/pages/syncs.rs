@@ -1,0 +1,133 @@
+//! Each scope's status and freshness, and Run now.
+
+use axum::extract::State;
+use maud::{Markup, html};
+use serde::Deserialize;
+use syncfleet_shared::{
+    Stores,
+    config::Config,
+    json,
+    reports::{self, Provider, SyncFilter, SyncScope},
+};
+
+use super::{Asked, given, provider};
+use crate::dashboard::{
+    layout::{Shown, page},
+    session::Session,
+    widgets::{self, Button, Tone},
+    words,
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Filters {
+    task: String,
+    troubled: bool,
+    cursor: String,
+}
+
+pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<Filters>) -> Shown {
+    let Filters { task, troubled, cursor } = asked?.0;
+    let filter = SyncFilter {
+        task: given(&task),
+        troubled,
+        cursor: given(&cursor),
+        ..SyncFilter::default()
+    };
+    let (syncs, providers) =
+        tokio::join!(reports::syncs(&stores, &filter), reports::providers(&stores));
+    let (syncs, providers) = (syncs?, providers?);
+
+    let query =
+        |troubled| [("task", task.as_str()), ("troubled", if troubled { "true" } else { "" })];
+    let tab = |(name, only): (&str, bool)| {
+        (name.to_owned(), words::address("/syncs", &query(only)), only == troubled)
+    };
+    let content = html! {
+        div.heading {
+            h1 { "Syncs" @if !task.is_empty() { " of " (widgets::task_link(&task)) } }
+            (widgets::tabs("Status", [("All", false), ("Stale or failing", true)].map(tab)))
+        }
+        @if !syncs.items.is_empty() {
+            table.card {
+                thead { tr {
+                    th { "Scope" } th { "Status" } th { "Last success" } th { "Next tick" }
+                    th { "Next retry" } th { "Run" } td {}
+                } }
+                tbody { @for sync in &syncs.items { (row(&session, &stores.config, &providers, sync)) } }
+            }
+        } @else if troubled {
+            (widgets::empty("Nothing is stale or failing", html! { "Each scope has had a recent success." }))
+        } @else {
+            (widgets::empty("No syncs", html! { "Each " code { "[sync.NAME]" } " of the config is listed here." }))
+        }
+        (widgets::pager("/syncs", &query(troubled), cursor.is_empty(), syncs.next.as_deref()))
+    };
+    Ok(page(&session, "Syncs", "Syncs", content))
+}
+
+fn row(session: &Session, config: &Config, providers: &[Provider], sync: &SyncScope) -> Markup {
+    html! {
+        tr id={ "scope-" (sync.scope) } {
+            td.lead { (name(sync)) p.muted { (obstacle(config, providers, sync)) } }
+            td.tight {
+                (widgets::state(&sync.status))
+                @if sync.stale && sync.status != "never_synced" { " " (widgets::badge(Tone::Warn, "stale")) }
+            }
+            td data-label="Last success" { (widgets::time(sync.last_success_at)) }
+            td data-label="Next tick" { (widgets::time(sync.next_tick_at)) }
+            td data-label="Next retry" { (widgets::time(sync.next_retry_at)) }
+            td.tight data-label="Run" {
+                @match (sync.active_run_id, sync.last_run_id) {
+                    (Some(run), _) => { (widgets::run_link(run)) " " (widgets::badge(Tone::Busy, "active")) }
+                    (None, Some(run)) => (widgets::run_link(run)),
+                    (None, None) => (widgets::nothing()),
+                }
+            }
+            td { div.actions { (run_now(session, config, sync)) } }
+        }
+    }
+}
+
+/// Leads to the scope's runs.
+pub fn name(sync: &SyncScope) -> Markup {
+    html! {
+        a.name href=(words::address("/runs", &[("scope", &sync.scope)])) { (sync.task) }
+        (widgets::params(&sync.params))
+    }
+}
+
+/// What failed, and what holds the scope's provider back.
+pub fn obstacle(config: &Config, providers: &[Provider], sync: &SyncScope) -> Markup {
+    let provider = provider::of_task(config, providers, &sync.task);
+    let stoppage = provider.and_then(provider::stoppage);
+    let has_work = sync.active_run_id.is_some() || sync.next_retry_at.is_some();
+    html! {
+        @if provider.is_none() { "The config no longer has this task. " }
+        @if let Some((provider, waiting)) = provider.zip(stoppage).filter(|_| has_work) {
+            (provider.name) " waits: " (widgets::waiting(waiting)) " "
+        }
+        @if let Some(failure) = sync.failures.first() {
+            a.failure href={ "/runs/" (failure.run_id) } {
+                @if let Some(key) = &failure.key {
+                    (words::clipped(key, 40))
+                    @if sync.failed_keys > 1 { " and " (words::number(sync.failed_keys - 1)) " more" }
+                    ": "
+                }
+                (widgets::cause(&failure.error, 140))
+            }
+        }
+    }
+}
+
+/// A sync that lacks a param leads to its form instead.
+pub fn run_now(session: &Session, config: &Config, sync: &SyncScope) -> Markup {
+    let Some(task) = config.tasks.get(&sync.task).filter(|_| session.can_write()) else {
+        return html! {};
+    };
+    let params = json::parse_stored(sync.params.as_str()).unwrap_or_default();
+    match config.accept_params(task, params.as_object().cloned().unwrap_or_default()) {
+        Ok(_) => html! { (Button::run_now(session, &task.name, &sync.params)) },
+        Err(_) => html! { a.button href=(words::task_address(&task.name, "")) { "Run…" } },
+    }
+}

@@ -1,0 +1,92 @@
+//! Signing in with a token, and out again.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Extension,
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Redirect, Response},
+};
+use jiff::Timestamp;
+use maud::html;
+
+use super::{
+    layout,
+    session::{COOKIE, Fields, LIFETIME, Session, Submission},
+};
+use crate::Access;
+
+/// Takes the place of the page at `next`, and leads back to it.
+pub fn form(next: &str, complaint: Option<&str>) -> Response {
+    let body = html! {
+        main.sign-in {
+            form.card method="post" action="/sign-in" data-plain {
+                h1 { (layout::brand()) }
+                label for="token" { "Token" }
+                input #token name="token" type="password" autocomplete="current-password" required autofocus;
+                input type="hidden" name="next" value=(next);
+                @if let Some(complaint) = complaint { p.bad role="alert" { (complaint) } }
+                button.primary { "Sign in" }
+                p.muted {
+                    "Use this fleet's " code { "SYNCFLEET_TOKEN" } ", or its "
+                    code { "SYNCFLEET_READ_TOKEN" } " to look without touching."
+                }
+            }
+        }
+    };
+    let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
+    (StatusCode::UNAUTHORIZED, challenge, layout::document("Sign in", body)).into_response()
+}
+
+/// Without a session, asking for one gives the form.
+pub async fn show(_: Session) -> Redirect {
+    Redirect::to("/")
+}
+
+pub async fn submit(
+    Extension(access): Extension<Arc<Access>>,
+    headers: HeaderMap,
+    fields: Fields,
+) -> Response {
+    let next = Some(fields.get("next")).filter(|next| is_ours(next)).unwrap_or("/");
+    match Session::issue(&access, fields.get("token"), Timestamp::now()) {
+        Some(cookie) => with_cookie(&headers, &cookie, LIFETIME, next),
+        None if access.is_open() => Redirect::to(next).into_response(),
+        None => form(next, Some("That is not this fleet's token.")),
+    }
+}
+
+pub async fn leave(headers: HeaderMap, _: Submission) -> Response {
+    with_cookie(&headers, "", Duration::ZERO, "/")
+}
+
+/// Browsers take `//` and `/\` to start another host's address, and skip tabs and line breaks.
+fn is_ours(target: &str) -> bool {
+    target.bytes().all(|byte| byte.is_ascii_graphic())
+        && target.strip_prefix('/').is_some_and(|rest| !rest.starts_with(['/', '\\']))
+}
+
+fn with_cookie(request: &HeaderMap, value: &str, age: Duration, next: &str) -> Response {
+    // TLS ends at a proxy, so only the browser can say that it is in use.
+    let tls = request.get(header::ORIGIN).is_some_and(|it| it.as_bytes().starts_with(b"https://"));
+    // Lax, so that a link in an alert opens its page. No GET changes anything.
+    let cookie = format!(
+        "{COOKIE}={value}; Max-Age={}; Path=/; HttpOnly; SameSite=Lax{}",
+        age.as_secs(),
+        if tls { "; Secure" } else { "" }
+    );
+    ([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signing_in_leads_only_to_our_own_pages() {
+        assert!(is_ours("/") && is_ours("/runs?scope=a%3Ab&state=failed"));
+        for other in ["", "https://a.test", "//a.test", "/\\a.test", "/\t/a.test", "/\r\nX: y"] {
+            assert!(!is_ours(other), "{other:?}");
+        }
+    }
+}
