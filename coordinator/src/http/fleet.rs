@@ -50,7 +50,7 @@ async fn list_syncs(
     State(stores): State<Stores>,
     Query(SyncsQuery { task, cursor, limit }): Query<SyncsQuery>,
 ) -> Result<Json<List<SyncScope>>, Problem> {
-    let filter = SyncFilter { task, cursor, limit: limit.unwrap_or_default() };
+    let filter = SyncFilter { task, cursor, limit: limit.unwrap_or_default(), troubled: false };
     Ok(Json(reports::syncs(&stores, &filter).await?))
 }
 

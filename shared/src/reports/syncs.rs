@@ -52,6 +52,8 @@ pub struct FailedKey {
 #[derive(Clone, Debug, Default)]
 pub struct SyncFilter {
     pub task: Option<String>,
+    /// Only scopes that are stale or have a failed key.
+    pub troubled: bool,
     /// A page's `next`: only scopes that sort after it.
     pub cursor: Option<String>,
     pub limit: Limit,
@@ -61,7 +63,10 @@ const SYNCS: &str = "
     with page as materialized (
         select * from (
             (select scope, task, params from syncfleet.scopes
-             where scope > $2 and ($1::text is null or task = $1) order by scope limit $3)
+             where scope > $2 and ($1::text is null or task = $1)
+               and ($5::jsonb is null or scope in (select scope from syncfleet.failures)
+                    or coalesce(last_success_at, '-infinity') < now() - ($5 ->> task)::float8 * interval '1 second')
+             order by scope limit $3)
             union all
             select scope, task, params::jsonb
             from jsonb_to_recordset($4::jsonb) expected (scope text, task text, params text, scheduled boolean)
@@ -94,7 +99,8 @@ pub async fn syncs(stores: &Stores, filter: &SyncFilter) -> Result<List<SyncScop
         .bind(&filter.task)
         .bind(filter.cursor.as_deref().unwrap_or_default())
         .bind(filter.limit.and_one())
-        .bind(expected(config));
+        .bind(expected(config))
+        .bind(filter.troubled.then(|| stale_after(config)));
     let mut syncs: Vec<SyncScope> = read(&stores.postgres, query).await?;
     let now = Timestamp::now();
     for sync in &mut syncs {
@@ -106,6 +112,11 @@ pub async fn syncs(stores: &Stores, filter: &SyncFilter) -> Result<List<SyncScop
         sync.next_tick_at = next_tick(config, task, &sync.scope, now).map(Time);
     }
     Ok(List::page(syncs, filter.limit, |sync| sync.scope.clone()))
+}
+
+/// Each task's, in seconds.
+fn stale_after(config: &Config) -> serde_json::Value {
+    config.tasks.values().map(|task| (&task.name, task.stale_after.as_secs_f64())).collect()
 }
 
 /// The scopes to show before they have run: those that a schedule is sure to start, and for a sync
