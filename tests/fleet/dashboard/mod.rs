@@ -24,6 +24,7 @@ headers = { x-key = "planted-key" }
 query = { key = "planted-key" }
 rate = "6000/min"
 quota = ["1000/day"]
+timeout = "10m"
 fast_retry = { calls = 1 }
 
 [sync.teams]

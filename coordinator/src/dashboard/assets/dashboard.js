@@ -83,7 +83,7 @@ function isHeld() {
 function showStatus() {
   const [live, lost] = [byId("live"), byId("trouble").hasChildNodes()];
   live.textContent = isHeld() ? "Held" : lost ? "Offline" : "Live";
-  live.className = isHeld() ? "quiet" : lost ? "bad" : "good";
+  live.className = isHeld() ? "warn" : lost ? "bad" : "good";
   live.setAttribute("aria-pressed", String(!stopped));
 }
 

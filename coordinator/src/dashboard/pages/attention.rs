@@ -40,7 +40,8 @@ pub struct Attention {
     pub workers: i64,
     tasks: Vec<Task>,
     scopes: Vec<SyncScope>,
-    more_scopes: bool,
+    /// Whether more scopes are in trouble than are listed.
+    pub more_scopes: bool,
     /// Task, runs, and the latest error.
     failed_actions: Vec<(String, i64, sqlx::types::Json<Cause>)>,
     uncertain_pairs: bool,

@@ -60,7 +60,7 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<C
             h1 { @match concerns {
                 0 => { span.mark.good {} "Nothing needs attention" }
                 1 => "1 thing needs attention",
-                _ => { (concerns) " things need attention" }
+                _ => { @if attention.more_scopes { "At least " } (concerns) " things need attention" }
             } }
             (totals(&providers, attention.workers))
         }
