@@ -122,12 +122,12 @@ pub async fn columns(
             group by provider, start
         ) stretch";
     let query = || sqlx::query_as(sql).bind(width.as_secs_f64()).bind(count as i32);
-    let rows: Vec<(String, i32, [i64; 3], Option<[i64; 3]>)> = postgres.fetch(query).await?;
-    let column = |(provider, age, calls, backlog): (_, i32, _, Option<_>)| Column {
-        provider,
-        age: age.unsigned_abs() as usize,
-        calls,
-        backlog: backlog.unwrap_or_default(),
-    };
-    Ok(rows.into_iter().map(column).collect())
+    let column =
+        |(provider, age, calls, backlog): (String, i32, [i64; 3], Option<[i64; 3]>)| Column {
+            provider,
+            age: age.unsigned_abs() as usize,
+            calls,
+            backlog: backlog.unwrap_or_default(),
+        };
+    Ok(postgres.fetch(query).await?.into_iter().map(column).collect())
 }
