@@ -86,10 +86,10 @@ async fn a_planted_key_appears_in_no_log_page_metric_redis_value_or_table() {
     assert!(second_page.header("authorization").unwrap().ends_with(HEADER_KEY));
 
     let mut seen = [tables(&fleet).await, redis_values(&fleet).await].concat();
-    let mut paths = ["/metrics", "/v1/tasks", "/v1/providers"].map(String::from).to_vec();
+    let mut paths = ["/", "/metrics", "/v1/tasks", "/v1/providers"].map(String::from).to_vec();
     let lists = ["runs", "syncs", "workers", "audit"].map(String::from);
     for page in lists.into_iter().chain(runs.iter().map(|run| format!("runs/{run}"))) {
-        paths.push(format!("/v1/{page}"));
+        paths.extend([format!("/{page}"), format!("/v1/{page}")]);
     }
     for path in paths {
         let answer = api.get(&path).await;
