@@ -193,7 +193,8 @@ begin
         return touched;
     elsif event = 'fanned_out' then
         delete from syncfleet.failures where scope = _job.scope and key = _job.key;
-        return syncfleet.review_run(_job.id);
+        touched := syncfleet.replace_older(_job, 'superseded');
+        return touched || syncfleet.review_run(_job.id);
     elsif event = 'succeeded' then
         if _report ? 'watermark' then
             insert into syncfleet.watermarks values (_job.scope, _job.key, _report -> 'watermark')

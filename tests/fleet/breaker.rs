@@ -156,3 +156,41 @@ async fn fast_retries_back_off_and_are_not_renewed_by_going_back_to_the_queue() 
     let calls = provider.calls();
     assert!(calls[1].arrived - calls[0].arrived >= Duration::from_millis(100));
 }
+
+#[tokio::test]
+async fn a_redirect_on_the_way_to_a_failure_is_no_success() {
+    let provider = Provider::start(|call| async move {
+        let status = if call.path == "/ping" {
+            StatusCode::TEMPORARY_REDIRECT
+        } else {
+            StatusCode::BAD_GATEWAY
+        };
+        (status, [("location", "/moved")])
+    })
+    .await;
+    let fleet = Fleet::start(&config(QUICK, ""), "", &provider).await;
+    let _worker = fleet.worker().await;
+
+    attempt(&fleet, "1", "retrying").await;
+    attempt(&fleet, "2", "retrying").await;
+
+    eventually("two failures", async || budget(&fleet, "breaker_failures").await == 2).await;
+}
+
+#[tokio::test]
+async fn a_token_endpoint_that_is_down_gets_one_probe_per_cooldown() {
+    let provider = Provider::start(|_| async { StatusCode::BAD_GATEWAY }).await;
+    let oauth = r#"oauth = { token_url = "${PROVIDER_URL}/token", client_id = "id", client_secret = "secret" }"#;
+    let settings = format!("{oauth}\nbreaker = {{ failures = 1, cooldown = \"200ms\" }}\n{QUICK}");
+    let fleet = Fleet::start(&config(&settings, ""), "", &provider).await;
+    let _worker = fleet.worker().await;
+    attempt(&fleet, "1", "retrying").await;
+    let opened = eventually("the breaker", async || {
+        Some(budget(&fleet, "breaker_open_until").await).filter(|until| *until > 0)
+    })
+    .await;
+
+    assert_eq!(attempt(&fleet, "2", "retrying").await["calls"], 1);
+
+    assert!(budget(&fleet, "breaker_open_until").await >= opened + 200);
+}

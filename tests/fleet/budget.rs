@@ -396,3 +396,42 @@ async fn each_process_logs_its_settings_with_the_variables_that_supplied_them() 
         }
     }
 }
+
+#[tokio::test]
+async fn tasks_of_equal_priority_take_turns() {
+    let provider = Provider::ok().await;
+    let pong = "[action.pong]\nprovider = \"api\"\npath = \"/pong\"";
+    let fleet = Fleet::start(&config("concurrency = 1", pong), "", &provider).await;
+    enqueue_many(&fleet, "ping", 20).await;
+    enqueue_many(&fleet, "pong", 20).await;
+
+    let _worker = fleet.worker().await;
+
+    let calls = provider.wait_for_calls(20).await;
+    let pings = calls[..20].iter().filter(|call| call.path == "/ping").count();
+    assert!((9..=11).contains(&pings), "{:?}", provider.targets());
+}
+
+#[tokio::test]
+async fn a_paused_task_gives_up_its_turn_at_a_lock_that_another_task_shares() {
+    let gate = Gate::closed();
+    let provider = Provider::start(move |_| gate.pass()).await;
+    let rest =
+        "lock = \"one\"\n[action.pong]\nprovider = \"api\"\nlock = \"one\"\npath = \"/pong\"";
+    let toml = format!("[fleet]\nbusy_recheck = \"1h\"\n{}", config("", rest));
+    let fleet = Fleet::start(&toml, "", &provider).await;
+    let _worker = fleet.worker().await;
+    enqueue_many(&fleet, "ping", 2).await;
+    enqueue_many(&fleet, "pong", 3).await;
+    eventually("four to wait", async || {
+        fleet.redis::<i64>(&["ZCARD", "syncfleet:{api}:waiting:one"]).await == 4
+    })
+    .await;
+
+    fleet.cli(&["pause", "ping"]).await.ok();
+    gate.open();
+
+    fleet.wait_for_count("syncfleet.runs where task = 'pong' and state = 'succeeded'", 3).await;
+    fleet.cli(&["resume", "ping"]).await.ok();
+    fleet.wait_for_count("syncfleet.runs where state = 'succeeded'", 5).await;
+}

@@ -128,7 +128,10 @@ impl Model {
         self.failures.remove(key);
         self.run(id).jobs.remove(key);
         match key {
-            PLAN => self.run(id).jobs.extend(KEYS.map(|key| (key.into(), Job::default()))),
+            PLAN => {
+                self.run(id).jobs.extend(KEYS.map(|key| (key.into(), Job::default())));
+                self.settle_older(id, key, true);
+            }
             CLOSE => {
                 self.has_outcome = true;
                 self.failures.retain(|_, run| *run > id);

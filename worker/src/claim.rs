@@ -48,7 +48,7 @@ pub async fn serve(engine: Arc<Engine>, queue: Arc<Queue>, shutdown: Cancellatio
         };
 
         // Restoring holds no slots, so a Cluster shard that is down leaves them to other providers.
-        wait = match claim(&engine, &queue, &tasks, slots).await {
+        wait = match claim(&engine, &queue, &mut tasks, slots).await {
             Ok(Some(wait)) => wait.min(IDLE),
             claimed => {
                 if let Err(error) = claimed {
@@ -59,7 +59,6 @@ pub async fn serve(engine: Arc<Engine>, queue: Arc<Queue>, shutdown: Cancellatio
                 Duration::ZERO
             }
         };
-        take_turns(&mut tasks);
     }
 }
 
@@ -75,7 +74,7 @@ async fn restore(engine: &Engine, queue: &Queue) {
 async fn claim(
     engine: &Arc<Engine>,
     queue: &Arc<Queue>,
-    tasks: &[(String, Priority)],
+    tasks: &mut [(String, Priority)],
     mut slots: Taken,
 ) -> Result<Option<Duration>, StoreError> {
     let fleet = &engine.stores.config.fleet;
@@ -116,6 +115,7 @@ async fn claim(
         }
     }
     if !jobs.is_empty() {
+        take_turns(tasks);
         engine.jobs.spawn(start::start(engine.clone(), queue.clone(), uuid, jobs));
     }
     Ok(Some(ask_again.unwrap_or(IDLE)))

@@ -188,6 +188,9 @@ const RULE: Shape = Table(&[&[
 
 #[rustfmt::skip]
 pub const SYNC: Shape = Table(&[TASK, RETRIES, &[
+    key("each", Text, "SQL whose rows each become a part."),
+    key("chunk", Integer, "Rows of `each` per part. Each column becomes a list."),
+    key("paging", PAGING, "How to reach the next page."),
     key("watermark", WATERMARK, "Remembers the highest number or time seen."),
     key("stale_after", Text, "A scope with no success for this long is stale. Default: 24h."),
 ]]);
@@ -202,8 +205,6 @@ const TASK: &[Key] = &[
     key("priority", OneOf(&["high", "normal", "low"]), "Default: normal."),
     key("params", List(&Text), "The params that it requires. A sync takes no others."),
     key("schedule", List(&SCHEDULE), "When it starts by itself."),
-    key("each", Text, "SQL whose rows each become a part."),
-    key("chunk", Integer, "Rows of `each` per part. Each column becomes a list."),
     key("handler", Boolean, "A Rust handler does the work."),
     key("method", Text, "Default: GET, or POST with a body."),
     key("path", Text, "A template, appended to the provider's url."),
@@ -212,7 +213,6 @@ const TASK: &[Key] = &[
     key("json", Any, "A JSON body whose strings are templates."),
     key("form", Named(&Any), "A form body whose strings are templates."),
     key("sign", Secret, "A Standard Webhooks key with which to sign the call."),
-    key("paging", PAGING, "How to reach the next page."),
     key("rows", Text, "JSONPath of the rows in a reply."),
     key("upsert", UPSERT, "Writes the rows to a table."),
     key("result", TextOr(&RESULT), "What to keep from the reply, and what it must look like."),

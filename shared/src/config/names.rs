@@ -14,6 +14,8 @@ enum Place {
     PageSql,
     /// SQL that runs once for the whole run.
     RunSql,
+    /// The same, in a job that fetches no page.
+    LoneSql,
     Lock,
 }
 
@@ -64,7 +66,13 @@ impl Task {
             uses.extend(template.names().map(|name| (key.clone(), place, name)));
         }
         for (key, sql) in self.statements() {
-            let place = if key.starts_with("sql.") { Place::PageSql } else { Place::RunSql };
+            let place = if key.starts_with("sql.") {
+                Place::PageSql
+            } else if self.each.is_some() || key.starts_with("on_failure") {
+                Place::LoneSql
+            } else {
+                Place::RunSql
+            };
             uses.extend(sql.names().iter().map(|name| (key.clone(), place, name.as_str())));
         }
         uses
@@ -72,8 +80,14 @@ impl Task {
 
     /// Why a built-in name can have no value in this task.
     fn lacks(&self, name: &str, place: Place) -> Option<&'static str> {
-        let in_sql = matches!(place, Place::PageSql | Place::RunSql);
+        let in_sql = matches!(place, Place::PageSql | Place::RunSql | Place::LoneSql);
         match name {
+            "page" | "cursor" | "watermark" if place == Place::LoneSql => {
+                Some("only a job that fetches pages has")
+            }
+            "run_id" | "started_at" | "idempotency_key" | "previous" if place == Place::Lock => {
+                Some("a lock cannot use")
+            }
             "page" | "cursor" if self.paging.is_none() => Some("needs `paging`"),
             "watermark" if self.watermark.is_none() => Some("needs `watermark`"),
             "previous" if self.kind == Kind::Sync => Some("only actions have"),
@@ -90,7 +104,9 @@ impl Task {
         known.extend(optional.into_iter().filter(|name| self.lacks(name, place).is_none()));
         match place {
             Place::Column => known.push("row"),
-            Place::PageSql | Place::RunSql => known.extend(IN_SQL.into_iter().chain(["rows"])),
+            Place::PageSql | Place::RunSql | Place::LoneSql => {
+                known.extend(IN_SQL.into_iter().chain(["rows"]))
+            }
             Place::Request | Place::Lock => {}
         }
         known
@@ -104,7 +120,10 @@ impl Config {
         let mut problems = Vec::new();
         for (key, place, name) in task.uses() {
             let mut known = task.known_names(place);
-            let each = task.each.as_ref().filter(|_| !matches!(place, Place::RunSql | Place::Lock));
+            let each = task
+                .each
+                .as_ref()
+                .filter(|_| !matches!(place, Place::RunSql | Place::LoneSql | Place::Lock));
             known.extend(each.and(each_columns).into_iter().flatten().map(String::as_str));
             let message = if let Some(reason) = task.lacks(name, place) {
                 format!(

@@ -160,7 +160,12 @@ impl Judge<'_> {
 
 /// An action without `result` keeps its whole reply only if something will read it.
 fn uses_result(task: &Task) -> bool {
-    let binds = task.sql.iter().chain(&task.on_success).any(|sql| sql.uses("result"));
+    let binds = task
+        .sql
+        .iter()
+        .chain(&task.on_success)
+        .chain(task.then.iter().flat_map(|then| &then.when))
+        .any(|sql| sql.uses("result"));
     matches!(task.work, Work::Call(_))
         && (binds || task.kind == Kind::Action && !task.then.is_empty())
 }

@@ -18,7 +18,7 @@ use tokio::time::sleep;
 
 use super::Job;
 use crate::{
-    call::{Caller, Outcome, Reply, Request},
+    call::{Caller, Exchange, Outcome, Reply, Request},
     commit::CallRecord,
     executor::Retry,
     gate::Ticket,
@@ -33,6 +33,8 @@ struct Call<'a> {
     job: &'a Job,
     ticket: Option<Ticket<'a>>,
     probe: bool,
+    /// A redirect or a 401, which says nothing yet of how the try will end.
+    leads_on: bool,
     request: String,
     span: CallSpan,
     started: (Timestamp, Instant),
@@ -48,8 +50,9 @@ impl Call<'_> {
             .and_then(|failure| failure.retry_after)
             .filter(|_| category != Some(Category::Transient));
         // Any answer to a probe shows that the provider is there. Failures are heard when they are final.
-        let answered = category
-            .is_none_or(|it| self.probe && !it.counts_for_breaker() && it != Category::Cancelled);
+        let answered = category.map_or(self.probe || !self.leads_on, |it| {
+            self.probe && !it.counts_for_breaker() && it != Category::Cancelled
+        });
         ticket.report(CallReport {
             usage: self.usage.clone(),
             hold: hold.map(|hold| hold.as_micros().div_ceil(1000) as u64),
@@ -66,8 +69,9 @@ impl Call<'_> {
 
         let mut ledger = job.ledger();
         ledger.calls += 1;
-        ledger.uncertain |=
-            job.task().kind == Kind::Action && failure.is_none_or(|failure| failure.uncertain);
+        ledger.uncertain |= job.task().kind == Kind::Action
+            && failure
+                .map_or(!self.leads_on || self.status == Some(303), |failure| failure.uncertain);
         let record = CallRecord {
             run_id: job.run_id(),
             job_id: job.lease.job,
@@ -162,7 +166,8 @@ impl Job {
         failed: &Mutex<Option<Call<'a>>>,
     ) -> Result<Reply, Failure> {
         loop {
-            caller.prepare().await?;
+            // A token that cannot be had fails as a call, so that the breaker and the hold hear of it.
+            let token = caller.prepare().await;
             let (ticket, probe) = self.clock.paused(self.admission()).await;
             if let Some(reason) = self.lease.reason_to_stop() {
                 return self.stop(reason).await;
@@ -172,13 +177,19 @@ impl Job {
                 job: self,
                 ticket: Some(ticket),
                 probe,
+                leads_on: false,
                 span: CallSpan::start(&self.queue.provider, &described),
                 request: described,
                 started: (Timestamp::now(), Instant::now()),
                 status: None,
                 usage: None,
             };
-            let exchange = caller.send(self.task(), &request).await;
+            let exchange = match token {
+                Ok(()) => caller.send(self.task(), &request).await,
+                Err(failure) => {
+                    Exchange { status: None, usage: None, outcome: Outcome::Failed(failure) }
+                }
+            };
             (call.status, call.usage) = (exchange.status, exchange.usage);
             match exchange.outcome {
                 Outcome::Reply(reply) => {
@@ -186,10 +197,8 @@ impl Job {
                     return Ok(reply);
                 }
                 Outcome::Again(next) => {
-                    // A redirect or a 401 is no sign that anything took effect.
-                    let uncertain = self.ledger().uncertain;
+                    call.leads_on = true;
                     call.close(None);
-                    self.ledger().uncertain = uncertain || exchange.status == Some(303);
                     request = next;
                 }
                 Outcome::Failed(mut failure) => {

@@ -14,6 +14,9 @@ local checks_left = 600
 local budget = read_budget()
 if not budget then return { 'unrestored', 0, {} } end
 
+local served = {}
+for i = 6, #ARGV, 2 do served[ARGV[i]] = true end
+
 local jobs, leases, expiries = {}, {}, {}
 local expiry = string.format('%d', now + ttl)
 local next_look = NEVER
@@ -39,7 +42,7 @@ local function take(queue, count, skipped)
         local lock = lock_of(job)
         if lock then
           checks_left = checks_left - 1
-          score = take_lock(lock, job, score, owner, ttl, recheck)
+          score = take_lock(lock, job, score, owner, ttl, recheck, served)
         end
         if score then
           held = held + 1
@@ -79,7 +82,7 @@ end
 local ready = {}
 for i = 6, #ARGV, 2 do
   local task = ARGV[i]
-  if not is_paused(budget, task) then
+  if not is_listed(budget.paused, task) then
     local _, due = head(closing_key(task))
     if due <= now then
       take(closing_key(task), wanted - #jobs)

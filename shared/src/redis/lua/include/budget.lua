@@ -24,10 +24,6 @@ local function write(budget, field, value)
   redis.call('HSET', budget_key, field, value)
 end
 
-local function is_paused(budget, name)
-  return (' ' .. (budget.paused or '') .. ' '):find(' ' .. name .. ' ', 1, true) ~= nil
-end
-
 local function spent(budget, quota)
   if number(budget, 'window_end:' .. quota.id) <= now then return 0 end
   return number(budget, 'spent:' .. quota.id)
@@ -44,7 +40,7 @@ end
 
 -- The time before which no call is admitted, whatever its place in the line.
 local function closed_until(budget, limits)
-  if is_paused(budget, provider) then return NEVER end
+  if is_listed(budget.paused, provider) then return NEVER end
   local time = math.max(number(budget, 'hold_until'), number(budget, 'breaker_open_until'))
   for _, quota in ipairs(limits.quotas) do
     if spent(budget, quota) >= quota.limit then

@@ -21,6 +21,10 @@ local function micros_until(time)
   return math.max(0, math.ceil((time - exact_now) * 1000))
 end
 
+local function is_listed(names, name)
+  return (' ' .. (names or '') .. ' '):find(' ' .. name .. ' ', 1, true) ~= nil
+end
+
 local function run_of(job) return job:match('^run=(%d+)') end
 local function task_of(job) return job:match('^%S+ %a+=([^: ]+)') end
 local function lock_of(job) return job:match('^%S+ scope=(%S+)') or job:match('^%S+ %S+ lock=(%S+)') end

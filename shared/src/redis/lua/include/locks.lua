@@ -6,14 +6,17 @@ local function wake_waiter(job, due)
   if redis.call('ZADD', queue_of(job), 'XX', 'CH', due, job) == 1 then wake() end
 end
 
--- Wakes the job that has waited longest and returns it with its due time.
-local function wake_oldest(lock)
+-- Wakes the job that has waited longest and returns it with its due time. One whose task is paused,
+-- or is not among `served` if that is given, goes back to its queue and loses its turn.
+local function wake_oldest(lock, served)
   for _ = 1, 100 do
     local job, due = head(waiting_key(lock))
     if not job then return nil end
     if redis.call('ZSCORE', queue_of(job), job) then
       wake_waiter(job, due)
-      return job, due
+      local task = task_of(job)
+      local paused = is_listed(redis.call('HGET', budget_key, 'paused'), task)
+      if not paused and (not served or served[task]) then return job, due end
     end
     redis.call('ZREM', waiting_key(lock), job)
   end
@@ -24,17 +27,17 @@ local function extend_lock(lock, ttl)
 end
 
 -- Returns the job's own due time if it now holds the lock. Otherwise the job is left waiting.
-local function take_lock(lock, job, score, owner, ttl, recheck)
+local function take_lock(lock, job, score, owner, ttl, recheck, served)
   local run, waiting = run_of(job), waiting_key(lock)
   local holder = redis.call('HGET', lock_key(lock), 'run')
   local waited = redis.call('ZSCORE', waiting, job)
   local due = waited or score
 
   local free = not holder or holder == run
-  -- A recheck goes ahead of older jobs, in case they belong to a task that nobody is claiming.
-  local rechecked = waited and tonumber(score) > tonumber(waited)
-  if not holder and not rechecked then
-    local oldest, since = wake_oldest(lock)
+  if not holder then
+    -- By the time of a recheck, an older job of a task that this worker lacks may have no worker.
+    local rechecked = waited and tonumber(score) > tonumber(waited)
+    local oldest, since = wake_oldest(lock, rechecked and served)
     free = not oldest or run_of(oldest) == run or since > tonumber(due)
       or (since == tonumber(due) and oldest > job)
   end
