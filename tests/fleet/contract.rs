@@ -258,3 +258,15 @@ async fn json_lines_are_read_as_people_save_them_and_a_bad_line_enqueues_nothing
         .await;
     assert_eq!(params, ["1", "123456789012345678901234567890"]);
 }
+
+#[tokio::test]
+async fn runs_of_a_mistyped_task_wait_until_they_are_cancelled_and_leave_nothing_open() {
+    let fleet = start().await;
+    let run = fleet.enqueue("noet", json!({})).await;
+
+    fleet.cli(&["cancel", "--task", "noet"]).await.ok();
+
+    assert_eq!(fleet.run_row(run).await["state"], "cancelled");
+    assert_eq!(fleet.count("syncfleet.jobs where outcome is null").await, 0);
+    fleet.cli(&["cancel", "--task", "noet"]).await.exits(2).says("note");
+}

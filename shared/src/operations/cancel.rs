@@ -32,13 +32,21 @@ pub async fn cancel_task(
                where task = $1 and outcome is null and (routed or not routed) and run_id is null and stop is null
                order by id desc";
     let open: Vec<(i64,)> = stores.postgres.fetch(|| sqlx::query_as(sql).bind(task)).await?;
-    if open.is_empty() {
-        stores.config.task(task).map_err(|error| OperationError::NotFound(error.to_string()))?;
-    }
     let mut cancelled = Vec::new();
     for batch in open.chunks(200) {
         let runs: Vec<_> = batch.iter().map(|(id,)| *id).collect();
         cancelled.extend(cancel_all(stores, task, &runs, actor).await?);
+    }
+    if let Err(unknown) = stores.config.task(task) {
+        // A mistyped task has no worker to find out that it has no `on_failure` either.
+        let sql = "update syncfleet.jobs set outcome = 'cancelled', finished_at = now()
+                   where task = $1 and outcome is null and routed and role = 'on_failure' and token = 0
+                     and not exists (select from syncfleet.workers where $1 = any(tasks) and expires_at > now())
+                   returning id";
+        let dropped = stores.postgres.fetch(|| sqlx::query_as::<_, ()>(sql).bind(task)).await?;
+        if open.is_empty() && dropped.is_empty() {
+            return Err(OperationError::NotFound(unknown.to_string()));
+        }
     }
     cancelled.reverse();
     Ok(cancelled)
