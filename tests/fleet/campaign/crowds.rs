@@ -14,12 +14,11 @@ rescan = "2s"
 
 [provider.api]
 url = "${PROVIDER_URL}"
-timeout = "1h"
+timeout = "9m"
 
 [action.healthy]
 provider = "api"
 path = "/healthy"
-attempt_timeout = "1h"
 
 [action.nothing]
 provider = "api"

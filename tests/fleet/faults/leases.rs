@@ -21,7 +21,7 @@ async fn a_cancelled_job_leaves_no_heartbeat_on_its_lock() {
 
 #[tokio::test]
 async fn a_job_that_timed_out_leaves_no_heartbeat_on_its_lock() {
-    let scene = Scene::start(&[("ATTEMPT_TIMEOUT", "1s")]).await;
+    let scene = Scene::start(&[("TIMEOUT", "1s"), ("ATTEMPT_TIMEOUT", "2s")]).await;
     let _worker = scene.worker().await;
 
     let run = scene.fleet.run("charge", &[]).await;

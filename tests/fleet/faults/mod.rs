@@ -19,7 +19,7 @@ max_recoveries = "${RECOVERIES:-0}"
 
 [provider.bank]
 url = "${PROVIDER_URL}"
-timeout = "5m"
+timeout = "${TIMEOUT:-5m}"
 concurrency = 8
 slow_retry = { attempts = 1 }
 
