@@ -68,7 +68,7 @@ create table syncfleet.jobs (
     error jsonb,
     -- The runs that `then` started.
     follow_ups bigint[]
-) with (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.05);
+) with (fillfactor = 35, autovacuum_vacuum_scale_factor = 0.05);
 
 create index jobs_open on syncfleet.jobs (task, id) where outcome is null and routed;
 create index jobs_unrouted on syncfleet.jobs (task, due_at) where outcome is null and not routed;

@@ -115,12 +115,14 @@ begin
     return answer;
 end $$;
 
--- Answers once for each id.
+-- Answers once for each id. Its plans are kept, so they must be index lookups even if they were made
+-- while the table was empty.
 create function syncfleet.start_jobs(
     _ids bigint[], _tasks text[], _owner uuid, _worker text,
     _lease_ms bigint, _max_recoveries integer, _take_suspect boolean, _steady boolean default true
 ) returns setof syncfleet.start
-language plpgsql set enable_seqscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
+language plpgsql set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_hashjoin = off set enable_mergejoin = off as $$
 declare
     at timestamptz := clock_timestamp();
     at_millis bigint := syncfleet.millis(at);
@@ -265,7 +267,8 @@ end $$;
 -- A null report is an action's plain success. Those are answered only if they were not committed.
 create function syncfleet.commit_jobs(_ids bigint[], _tokens integer[], _reports text[], _calls text)
 returns setof syncfleet.commit
-language plpgsql set enable_seqscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
+language plpgsql set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_hashjoin = off set enable_mergejoin = off as $$
 declare
     at timestamptz := clock_timestamp();
     committed bigint;

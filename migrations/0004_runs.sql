@@ -237,6 +237,16 @@ select
 from syncfleet.jobs run, (select) read_only
 where run.run_id is null;
 
+-- Planning the view takes longer than the rest of a request for a run, and a function keeps its plan.
+create function syncfleet.runs_as_json(_ids bigint[]) returns setof json
+language plpgsql stable set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_hashjoin = off set enable_mergejoin = off as $$
+begin
+    return query
+    select to_json(runs) from unnest(_ids) with ordinality asked (id, place)
+    join syncfleet.runs using (id) order by place;
+end $$;
+
 -- Private. A scope's status is derived here and set nowhere.
 create view syncfleet.scope_status as
 select

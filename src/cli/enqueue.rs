@@ -24,6 +24,7 @@ const BATCH_BYTES: usize = 8 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A sync or an action of the config
     task: String,
     /// One JSON object of params on each line [default: standard input]
     file: Option<PathBuf>,
@@ -114,13 +115,17 @@ impl Reader {
     }
 
     fn parse(&self, text: &str) -> Result<NewRun, String> {
-        match json::parse_params(text, self.config.fleet.limits.depth)
-            .map_err(|error| error.to_string())?
-        {
-            Value::Object(params) => {
+        const RULE: &str = "each line must be one JSON object of params";
+        match json::parse_params(text, self.config.fleet.limits.depth) {
+            Ok(Value::Object(params)) => {
                 NewRun::new(&self.config, &self.task, params).map_err(|error| error.to_string())
             }
-            _ => Err("each line must be one JSON object of params".into()),
+            Ok(_) => Err(RULE.into()),
+            // The parser sees one line, so its own line number would mislead.
+            Err(json::JsonError::Syntax(error)) => {
+                Err(format!("{RULE}: {}", error.to_string().replace("line 1 ", "")))
+            }
+            Err(error) => Err(error.to_string()),
         }
     }
 }

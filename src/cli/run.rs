@@ -18,6 +18,7 @@ use super::{
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A sync or an action of the config
     task: String,
     /// A value that reads as JSON is taken as JSON, and any other as text
     #[arg(value_name = "NAME=VALUE")]
@@ -117,9 +118,12 @@ async fn wait(stores: &Stores, run: i64, verbose: bool) -> Result<(), Error> {
     let style = ProgressStyle::with_template("{spinner} {bar:30} {pos}/{len} jobs {wide_msg}")
         .map_err(Error::failed)?;
     let bar = if verbose { ProgressBar::new(1).with_style(style) } else { ProgressBar::hidden() };
-    let alive = "select from syncfleet.workers where expires_at > now()";
-    if stores.postgres.fetch(|| sqlx::query_as::<_, ()>(alive)).await?.is_empty() {
-        eprintln!("no worker is running yet: start one with `syncfleet worker`");
+    let alive = "select from syncfleet.workers, syncfleet.jobs
+                 where expires_at > now() and jobs.id = $1 and task = any(tasks)";
+    if stores.postgres.fetch(|| sqlx::query_as::<_, ()>(alive).bind(run)).await?.is_empty() {
+        eprintln!(
+            "no running worker knows this task yet: start one, or restart it with this config"
+        );
     }
 
     let (mut open, mut seen) = (vec![run], BTreeSet::from([run]));

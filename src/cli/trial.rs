@@ -5,7 +5,7 @@ use std::sync::Arc;
 use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 use syncfleet_shared::{
-    config::{Config, Kind, RequestSpec, Task},
+    config::{Config, Kind, PagingStyle, RequestSpec, Task},
     json::{self, Map},
     postgres::Postgres,
     sql::{Sql, SqlError},
@@ -29,6 +29,7 @@ const MIN_CELL_CHARS: usize = 24;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A sync or an action of the config
     task: String,
     /// As for `run`; `previous` stands in for the result of the task before
     #[arg(value_name = "NAME=VALUE")]
@@ -123,6 +124,10 @@ impl Trial<'_> {
         let reply = self.fetch(request).await?;
         let found = reply.rows(self.task);
         let rows = self.shown_rows(&reply, &found)?;
+        let warnings = self.config.warnings.iter().map(|problem| problem.message.clone());
+        for warning in warnings.chain(doubts(self.task, &reply.body, &found, &rows)) {
+            eprintln!("warning: {}", printable(&warning));
+        }
         let next = Position::default().next(self.task, &reply, &found, &self.config.fleet.limits);
         let next = match next.map_err(Error::failed)? {
             Some(position) => Some(self.request(&position)?.describe()),
@@ -170,6 +175,31 @@ impl Trial<'_> {
         };
         found.iter().map(shown).collect()
     }
+}
+
+/// The paths that find nothing. A run takes that for "no rows", "no next page" or NULL, and succeeds.
+fn doubts(task: &Task, body: &Value, found: &[&Value], shown: &[Value]) -> Vec<String> {
+    let mut paths = Vec::from_iter(task.rows.iter().map(|path| ("rows", path, vec![body])));
+    if let Some(PagingStyle::Cursor { next, .. } | PagingStyle::Link { next: Some(next) }) =
+        task.paging.as_ref().map(|paging| &paging.style)
+    {
+        paths.push(("paging.next", next, vec![body]));
+    }
+    let watermark = task.watermark.as_ref().filter(|_| !found.is_empty());
+    paths.extend(watermark.map(|watermark| ("watermark.path", &watermark.path, found.to_vec())));
+    let empty = paths
+        .into_iter()
+        .filter(|(_, path, roots)| roots.iter().all(|root| path.first(root).is_none()));
+    let mut doubts = Vec::from_iter(empty.map(|(setting, path, _)| {
+        format!("`{setting}` finds nothing at `{}` in this page", path.source())
+    }));
+
+    let keys = task.upsert.iter().flat_map(|upsert| &upsert.key);
+    let null = keys.filter(|key| shown.iter().any(|row| row[key].is_null()));
+    doubts.extend(
+        null.map(|key| format!("the key column `{key}` is null in some rows, so a run would fail")),
+    );
+    doubts
 }
 
 fn say_request(Preview { method, url, headers, body }: &Preview) {

@@ -149,6 +149,33 @@ async fn try_shows_the_first_page_as_rows_that_are_safe_for_a_terminal() {
 }
 
 #[tokio::test]
+async fn try_warns_of_paths_that_find_nothing() {
+    let provider =
+        Provider::start(async |_| Json(json!({ "edges": [{ "node": { "id": 1 } }], "next": "b" })))
+            .await;
+    let toml = r#"
+        [provider.shop]
+        url = "${SHOP_URL}"
+        [sync.typos]
+        provider = "shop"
+        path = "/items?since={{ watermark }}"
+        rows = "$.edges[*].node"
+        paging = { style = "cursor", param = "after", next = "$.nxt" }
+        watermark = { path = "$.chnged", start = 0 }
+        upsert = { table = "items", key = ["id"], columns = { id = "$.di" } }"#;
+
+    let typos = try_alone(toml, &provider, &["typos"]).await.ok();
+    let no_rows = try_alone(&toml.replace("].node", "].nod"), &provider, &["typos"]).await.ok();
+
+    assert!(!typos.stderr.contains("`rows`"), "{typos:?}");
+    typos
+        .says("`paging.next` finds nothing at `$.nxt`")
+        .says("`watermark.path`")
+        .says("key column `id`");
+    no_rows.says("`rows` finds nothing");
+}
+
+#[tokio::test]
 async fn try_reports_a_failed_call_and_bad_usage_apart() {
     let provider = Provider::start(async |_| Json(json!({ "items": [] }))).await;
     let toml = documented("[provider.shop]");

@@ -237,7 +237,10 @@ async fn json_lines_are_read_as_people_save_them_and_a_bad_line_enqueues_nothing
     let good = "{\"n\": 1}\n".repeat(6000).into_bytes();
 
     for (bad, cause) in [
-        (&b"{\"n\": }"[..], "line 6001"),
+        (
+            &b"{\"n\": }"[..],
+            "line 6001: each line must be one JSON object of params: expected value at column 7",
+        ),
         (b"[1]", "line 6001: each line"),
         (b"\n{\"n\": \"\\u0000\"}", "line 6002"),
         (b"\xff", "line 6001"),

@@ -28,6 +28,8 @@ use crate::{
 const IDLE: Duration = Duration::from_secs(30);
 /// Under a large concurrency, batches of this size keep both stores busy at once.
 const MAX_BATCH: usize = 256;
+/// A start that takes longer is waiting for a lock, and the next claim need not.
+const SLOW_START: Duration = Duration::from_millis(100);
 
 pub async fn serve(engine: Arc<Engine>, queue: Arc<Queue>, shutdown: CancellationToken) {
     let mut tasks = queue.tasks.clone();
@@ -116,7 +118,13 @@ async fn claim(
     }
     if !jobs.is_empty() {
         take_turns(tasks);
-        engine.jobs.spawn(start::start(engine.clone(), queue.clone(), uuid, jobs));
+        let is_full = jobs.len() == MAX_BATCH;
+        drop(slots);
+        let starting = engine.jobs.spawn(start::start(engine.clone(), queue.clone(), uuid, jobs));
+        // Slots that are freed meanwhile add up to one batch, rather than a round trip each.
+        if !is_full {
+            let _ = timeout(SLOW_START, starting).await;
+        }
     }
     Ok(Some(ask_again.unwrap_or(IDLE)))
 }

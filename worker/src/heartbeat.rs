@@ -17,7 +17,8 @@ use crate::{
     queue::Queue,
 };
 
-const BATCH: usize = 500;
+/// A lease with a lock takes several commands to renew, and no script may keep Redis for long.
+const BATCH: usize = 100;
 
 /// The heartbeat ends when the guard is dropped.
 pub fn spawn(engine: Arc<Engine>) -> Result<DropGuard, WorkerError> {

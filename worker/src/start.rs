@@ -124,7 +124,9 @@ pub async fn start(engine: Arc<Engine>, queue: Arc<Queue>, owner: Uuid, jobs: Ve
         }
     }
     drop(suspect);
-    tokio::join!(join_all(refused), engine.stores.announce_jobs(&touched));
+    if !refused.is_empty() {
+        tokio::join!(join_all(refused), engine.stores.announce_jobs(&touched));
+    }
 }
 
 /// Asking again with the same owner is safe: a start whose reply was lost is recognised.

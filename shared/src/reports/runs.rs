@@ -200,9 +200,9 @@ pub async fn runs(stores: &Stores, filter: &RunFilter) -> Result<List<Run>, Post
 
 /// The runs in the order of `ids`. One that does not exist is left out.
 pub async fn runs_by_id(stores: &Stores, ids: &[i64]) -> Result<Vec<Run>, PostgresError> {
-    let sql = "select to_json(runs) from unnest($1::bigint[]) with ordinality asked (id, place)
-               join syncfleet.runs using (id) order by place";
-    read(&stores.postgres, sqlx::query_as(sql).bind(ids)).await
+    let query = || sqlx::query_as("select syncfleet.runs_as_json($1)").bind(ids);
+    let runs: Vec<(sqlx::types::Json<Run>,)> = stores.postgres.fetch(query).await?;
+    Ok(runs.into_iter().map(|(run,)| run.0).collect())
 }
 
 pub async fn run(stores: &Stores, id: i64) -> Result<Run, OperationError> {
