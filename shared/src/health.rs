@@ -1,4 +1,4 @@
-//! Whether a store answered last time, said once when that changes.
+//! Whether a store answered last time. Each cause of an outage is logged once, and so is its end.
 
 use std::{
     fmt::Display,
@@ -9,16 +9,25 @@ use std::{
     time::{Duration, Instant},
 };
 
+const MAX_CAUSES: usize = 5;
+
 #[derive(Debug)]
 pub struct Health {
     store: &'static str,
     up: AtomicBool,
     failed_at: Mutex<Option<Instant>>,
+    /// Of this outage. The first is often just a dropped connection, and the next says why.
+    causes: Mutex<Vec<String>>,
 }
 
 impl Health {
     pub fn new(store: &'static str) -> Self {
-        Self { store, up: AtomicBool::new(true), failed_at: Mutex::default() }
+        Self {
+            store,
+            up: AtomicBool::new(true),
+            failed_at: Mutex::default(),
+            causes: Mutex::default(),
+        }
     }
 
     pub fn is_up(&self) -> bool {
@@ -37,7 +46,12 @@ impl Health {
 
     pub fn failed(&self, error: &impl Display) {
         *crate::locked(&self.failed_at) = Some(Instant::now());
+        let (mut causes, cause) = (crate::locked(&self.causes), error.to_string());
         if self.up.swap(false, Ordering::Relaxed) {
+            causes.clear();
+        }
+        if causes.len() < MAX_CAUSES && !causes.contains(&cause) {
+            causes.push(cause);
             tracing::warn!(%error, "{} is unavailable", self.store);
         }
     }
