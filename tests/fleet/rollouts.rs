@@ -123,5 +123,12 @@ async fn limits_follow_the_newest_config_and_go_back_with_a_rollback() {
     let calls = provider.count();
     enqueue(&fleet, 20).await;
     provider.wait_for_calls(calls + 2).await;
-    assert_eq!(fleet.count("syncfleet.runs where state = 'running'").await, 2);
+    // A ticket is in the line only once its call has been told to wait.
+    eventually("a call to wait its turn", async || {
+        let line: Vec<String> = fleet.redis(&["ZRANGE", "syncfleet:{api}:line", "0", "-1"]).await;
+        line.iter().any(|ticket| ticket.contains('#'))
+    })
+    .await;
+    let in_flight: i64 = fleet.redis(&["ZCARD", "syncfleet:{api}:calls"]).await;
+    assert_eq!((in_flight, provider.count()), (2, calls + 2));
 }
