@@ -12,23 +12,13 @@ insert into syncfleet.settings (max_params_bytes) values (262144);
 -- `on_success` and `on_failure` jobs, point at that row through `run_id`.
 --
 -- No index mentions a column that starting a job changes, and pages keep room to spare, so a
--- start is a heap-only update.
+-- start is a heap-only update. Columns that are never null come first, where PostgreSQL finds them
+-- without walking the row.
 create table syncfleet.jobs (
     id bigint generated always as identity primary key,
-    run_id bigint,
-    -- The run's place among the runs of its scope, given when it takes the slot.
-    turn bigint,
-    -- The scope's epoch at the latest start.
-    epoch bigint,
     rows bigint not null default 0,
-    superseded_by bigint,
-    retry_of bigint,
     created_at timestamptz not null default clock_timestamp(),
     due_at timestamptz not null default date_trunc('milliseconds', clock_timestamp()),
-    started_at timestamptz,
-    -- The latest start. Nothing else moves it, so it dates the current lease.
-    leased_at timestamptz,
-    finished_at timestamptz,
     -- The fencing token: it rises at every start.
     token integer not null default 0,
     -- Attempts that have ended. Waiting, handing back and recoveries spend none.
@@ -38,7 +28,6 @@ create table syncfleet.jobs (
     saves integer not null default 0,
     -- The base of the Idempotency-Key of the run's calls.
     call_key uuid not null default gen_random_uuid(),
-    owner uuid,
     -- False until a process that knows the task has worked out the scope or the lock.
     routed boolean not null default true,
     has_on_failure boolean not null default true,
@@ -51,6 +40,18 @@ create table syncfleet.jobs (
     phase text not null default 'queued',
     -- Null while open, then succeeded, failed, cancelled or superseded, for good.
     outcome text,
+    run_id bigint,
+    -- The run's place among the runs of its scope, given when it takes the slot.
+    turn bigint,
+    -- The scope's epoch at the latest start.
+    epoch bigint,
+    superseded_by bigint,
+    retry_of bigint,
+    started_at timestamptz,
+    -- The latest start. Nothing else moves it, so it dates the current lease.
+    leased_at timestamptz,
+    finished_at timestamptz,
+    owner uuid,
     -- The outcome that was asked for: cancelled or superseded.
     stop text,
     scope text,

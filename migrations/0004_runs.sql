@@ -40,6 +40,33 @@ begin
     end if;
 end $$;
 
+-- Inserts runs of one task, but for those whose key has been seen, and answers for each in order.
+create function syncfleet.insert_runs(
+    _task text, _origin text, _routed boolean, _has_on_failure boolean,
+    _params text[], _locks text[], _keys text[], _run_at_micros bigint[], _options text[]
+) returns table (run bigint, created boolean, due bigint)
+language plpgsql set plan_cache_mode = force_generic_plan as $$
+declare
+    at timestamptz := date_trunc('milliseconds', clock_timestamp());
+begin
+    return query
+    with asked as materialized (
+        select nextval('syncfleet.jobs_id_seq') as id, params, lock, key, options,
+               greatest('epoch'::timestamptz + run_at * interval '1 microsecond', at) as due_at
+        from unnest(_params, _locks, _keys, _run_at_micros, _options) given (params, lock, key, run_at, options)
+    ), keyed as materialized (
+        select *, case when key is null then id else syncfleet.reserve_key(_task, key, id) end as run_id
+        from asked
+    ), inserted as (
+        insert into syncfleet.jobs
+            (id, task, origin, routed, has_on_failure, params, lock, idempotency_key, options, due_at)
+        overriding system value
+        select id, _task, _origin, _routed, _has_on_failure, params::jsonb, lock, key, options::jsonb, due_at
+        from keyed where run_id = id
+    )
+    select run_id, run_id = id, syncfleet.millis(due_at) from keyed order by id;
+end $$;
+
 create function syncfleet.enqueue(
     task text, params jsonb default '{}', idempotency_key text default null,
     run_at timestamptz default null, traceparent text default null

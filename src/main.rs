@@ -5,6 +5,10 @@ mod demo;
 mod migrate;
 mod private;
 
+// Jobs allocate on one thread and free on another, which is slow with the system's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, timeout_at},
+};
 
 /// The pause before asking a store again that did not answer.
 pub const RETRY: Duration = Duration::from_millis(200);
@@ -42,5 +45,42 @@ impl<In, Out> Inbox<In, Out> {
             self.0.recv_many(&mut batch, room).await;
         }
         (!batch.is_empty()).then_some(batch)
+    }
+
+    /// As [`Inbox::next`], but goes on gathering until the first of the items' times to leave.
+    pub async fn next_by(&mut self, time: fn(&In) -> Instant) -> Option<Vec<Waiter<In, Out>>> {
+        let mut batch = self.next().await?;
+        let mut leave = batch.iter().map(|(item, _)| time(item)).min()?;
+        while batch.len() < MAX_BATCH
+            && leave > Instant::now()
+            && let Ok(Some(waiter)) = timeout_at(leave, self.0.recv()).await
+        {
+            leave = leave.min(time(&waiter.0));
+            batch.push(waiter);
+        }
+        Some(batch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_batch_waits_for_company_until_its_most_urgent_item_must_leave() {
+        let (batcher, mut inbox) = new::<Instant, ()>();
+        let send = |leave| batcher.0.send((leave, oneshot::channel().0)).unwrap();
+        let mut batch = std::pin::pin!(inbox.next_by(|leave| *leave));
+
+        for _ in 0..2 {
+            send(Instant::now() + Duration::from_secs(3600));
+            assert!(
+                timeout_at(Instant::now() + Duration::from_millis(5), &mut batch).await.is_err()
+            );
+        }
+        send(Instant::now());
+
+        let batch = timeout_at(Instant::now() + Duration::from_secs(60), batch).await;
+        assert_eq!(batch.unwrap().unwrap().len(), 3);
     }
 }

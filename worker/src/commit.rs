@@ -4,6 +4,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -11,7 +12,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use sqlx::{postgres::PgArguments, query::QueryAs};
 use syncfleet_shared::failure::{Category, Failure};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     batcher::{Inbox, RETRY, Waiter},
@@ -89,6 +90,14 @@ pub struct Commit {
     /// As JSON. `None` is an action's plain success.
     pub report: Option<String>,
     pub calls: Vec<CallRecord>,
+    /// Until when it may wait for others to share its transaction.
+    pub leave: Instant,
+}
+
+/// A thirty-second of the job's own time, which costs its slot little and spares PostgreSQL a
+/// transaction for each of the slow jobs that end close together. Quick jobs never wait.
+pub fn linger(job_took: Duration) -> Duration {
+    Duration::from_millis((job_took.as_millis() / 32).min(10) as u64)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -147,7 +156,7 @@ pub fn query<'q>(commits: &[&Commit]) -> QueryAs<'q, sqlx::Postgres, Row, PgArgu
 }
 
 pub async fn serve(engine: Arc<Engine>, mut inbox: Inbox<Commit, CommitResult>) {
-    while let Some(mut pending) = inbox.next().await {
+    while let Some(mut pending) = inbox.next_by(|commit| commit.leave).await {
         // Answers are matched by job, and an old holder's report may lie beside its successor's.
         while !pending.is_empty() {
             let mut jobs = std::collections::HashSet::with_capacity(pending.len());

@@ -36,6 +36,8 @@ impl Slots {
                 return Taken { slots: self.clone(), provider, count };
             }
             freed.await;
+            // The jobs that were committed together with the first are about to free theirs.
+            tokio::task::yield_now().await;
         }
     }
 

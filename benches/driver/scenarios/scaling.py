@@ -12,13 +12,14 @@ def linear(session: Session) -> None:
     """1 to 16 workers of concurrency 16, with calls of 100 ms"""
     jobs_each = 16 * session.size(25, least=3)
 
-    def measure(stage: Stage, workers: int) -> float:
-        return fill_and_drain(stage, Syncfleet, "slow", workers * jobs_each, Shape(workers, 16)).rate
+    def measure(stage: Stage, workers: int) -> Drain:
+        return fill_and_drain(stage, Syncfleet, "slow", workers * jobs_each, Shape(workers, 16))
 
-    rates = {
-        workers: session.figure(f"{workers}x16, at best {workers * 160:,} jobs/s", samples, "jobs/s")
-        for workers, samples in session.repeat(measure, [1, 4, 16]).items()
-    }
+    rates = {}
+    for workers, drains in session.repeat(measure, [1, 4, 16]).items():
+        label = f"{workers}x16, at best {workers * 160:,} jobs/s"
+        rates[workers] = session.figure(label, (drain.rate for drain in drains), "jobs/s")
+        note_cpu(session, drains)
     for workers in (4, 16):
         share = 100 * rates[workers] / (workers * rates[1])
         session.judge(f"{workers} workers against one", share, "at least", 90, "% of linear")

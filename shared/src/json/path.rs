@@ -8,6 +8,8 @@ pub struct Path {
     source: String,
     query: JsonPath,
     singular: bool,
+    /// Such as `$.team.id`, which most columns are, and which can be looked up without allocating.
+    names: Option<Vec<String>>,
     /// For a path that can match several values, the part before its first such selector.
     container: Option<(String, JsonPath)>,
 }
@@ -23,7 +25,8 @@ impl Path {
         })?;
         let prefix = first_plural(source).map(|at| source[..at].trim_end());
         let container = prefix.and_then(|text| Some((text.into(), JsonPath::parse(text).ok()?)));
-        Ok(Self { source: source.into(), query, singular: prefix.is_none(), container })
+        let names = plain_names(source);
+        Ok(Self { source: source.into(), query, singular: prefix.is_none(), names, container })
     }
 
     pub fn source(&self) -> &str {
@@ -40,7 +43,10 @@ impl Path {
     }
 
     pub fn first<'v>(&self, root: &'v Value) -> Option<&'v Value> {
-        self.query.query(root).first()
+        match &self.names {
+            Some(names) => names.iter().try_fold(root, |value, name| value.get(name)),
+            None => self.query.query(root).first(),
+        }
     }
 
     /// Null if it is missing, and an array if the path can match several.
@@ -65,6 +71,13 @@ impl Path {
             Some(_) => Err(format!("the reply has neither an array nor an object at {name}")),
         }
     }
+}
+
+fn plain_names(source: &str) -> Option<Vec<String>> {
+    let is_plain = |name: &str| {
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    source.strip_prefix("$.")?.split('.').map(|name| is_plain(name).then(|| name.into())).collect()
 }
 
 /// Where the first segment that can select several values starts, in a valid path.
@@ -103,6 +116,20 @@ mod tests {
         assert_eq!(path("$.missing").value(&row), Value::Null);
         for plural in ["$.a[*].n", "$..n", "$.a[0:].n", "$.a[?@.n == 1].n", "$.a[0,1].n"] {
             assert_eq!(path(plural).value(&row), json!([1]), "{plural}");
+        }
+    }
+
+    #[test]
+    fn plain_names_find_what_the_query_finds() {
+        let row = json!({"a": {"b_1": [{"c": 1}], "no": null}, "c": "text"});
+        for source in
+            ["$.a", "$.a.b_1", "$.a.b_1.c", "$.a.no", "$.a.no.c", "$.c.c", "$..c", "$.a.*"]
+        {
+            assert_eq!(
+                path(source).first(&row),
+                path(source).all(&row).first().copied(),
+                "{source}"
+            );
         }
     }
 

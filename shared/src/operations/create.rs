@@ -190,24 +190,7 @@ impl<'a> Batch<'a> {
         tx: &mut Tx,
         runs: &[NewRun],
     ) -> Result<Vec<Creation>, PostgresError> {
-        let sql = "
-            with asked as materialized (
-                select nextval('syncfleet.jobs_id_seq') as id, params, lock, key, options,
-                       greatest('epoch'::timestamptz + run_at * interval '1 microsecond',
-                                (select date_trunc('milliseconds', clock_timestamp()))) as due_at
-                from unnest($5::text[], $6::text[], $7::text[], $8::bigint[], $9::text[])
-                     as run (params, lock, key, run_at, options)
-            ), keyed as materialized (
-                select *, case when key is null then id else syncfleet.reserve_key($1, key, id) end as run_id
-                from asked
-            ), inserted as (
-                insert into syncfleet.jobs
-                    (id, task, origin, routed, has_on_failure, params, lock, idempotency_key, options, due_at)
-                overriding system value
-                select id, $1, $2, $3, $4, params::jsonb, lock, key, options::jsonb, due_at
-                from keyed where run_id = id
-            )
-            select run_id, run_id = id, syncfleet.millis(due_at) from keyed order by id";
+        let sql = "select * from syncfleet.insert_runs($1, $2, $3, $4, $5, $6, $7, $8, $9)";
         let routed = self.task.kind == Kind::Action;
         let query = sqlx::query_as(sql)
             .bind(&self.task.name)

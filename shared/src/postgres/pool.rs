@@ -156,7 +156,8 @@ impl Postgres {
             command(&mut connection, begin, CONNECT_TIMEOUT).await?;
             Ok(connection)
         };
-        let connection = fresh.await.inspect_err(|error| self.note(error))?;
+        // Boxed, or every transaction's future would have room for a handshake.
+        let connection = Box::pin(fresh).await.inspect_err(|error| self.note(error))?;
         Ok(Tx { connection, place, postgres: self.clone() })
     }
 

@@ -136,7 +136,8 @@ impl Link {
         if let Some(current) = slot.as_ref() {
             return Ok(current.clone());
         }
-        let opened = self.open(self.node().await?).await;
+        // Boxed, or every command's future would have room for a handshake.
+        let opened = Box::pin(self.open(self.node().await?)).await;
         if opened.is_err() {
             // A sentinel that is cut off from the others goes on naming a dead primary.
             *locked(&self.sentinel) = None;

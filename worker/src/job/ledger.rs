@@ -4,6 +4,7 @@ use std::sync::MutexGuard;
 
 use serde::{Deserialize, Serialize};
 use syncfleet_shared::{config::Kind, entry::Role, failure::Failure, locked};
+use tokio::time::Instant;
 
 use super::{Job, pages::Page};
 use crate::{
@@ -76,6 +77,7 @@ impl Job {
             token: self.start.token,
             report,
             calls: ledger.unrecorded.clone(),
+            leave: Instant::now(),
         }
     }
 

@@ -11,7 +11,10 @@ mod plan;
 mod then;
 mod transaction;
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Instant,
+};
 
 use syncfleet_shared::{
     config::{Kind, Task, Work},
@@ -30,7 +33,7 @@ pub use self::{
     transaction::write_failure,
 };
 use crate::{
-    commit::{Committed, Event, Report, Verdict},
+    commit::{Committed, Event, Report, Verdict, linger},
     engine::{Engine, Known},
     lease::{Lease, Stop},
     queue::Queue,
@@ -44,6 +47,7 @@ pub struct Job {
     known: Arc<Known>,
     lease: Arc<Lease>,
     start: Start,
+    began: Instant,
     clock: Clock,
     ledger: Mutex<Ledger>,
     /// The job's count of saves. Held during one, since a handler may make several at once.
@@ -72,6 +76,7 @@ pub(crate) async fn execute(
         known.metrics.recoveries.inc();
     }
     let job = Arc::new(Job {
+        began: Instant::now(),
         clock: Clock::new(known.task.attempt_timeout),
         ledger: Mutex::new(Ledger::new(&start)),
         saves: tokio::sync::Mutex::new(start.detail.saves),
@@ -238,7 +243,9 @@ impl Job {
     async fn conclude(&self, mut report: Report) -> Option<(Event, Committed)> {
         for _ in 0..3 {
             let event = report.event;
-            report = match self.engine.commits.submit(self.commit_of(report)).await? {
+            let mut commit = self.commit_of(report);
+            commit.leave += linger(self.began.elapsed());
+            report = match self.engine.commits.submit(commit).await? {
                 Ok(Committed { verdict: Verdict::Stopped, .. }) => self.stopped(Stop::Refused),
                 // Only the scope may have passed on, and then the job is still ours to hand back.
                 Ok(Committed { verdict: Verdict::Fenced, due: Some(_), .. })

@@ -1,5 +1,7 @@
 //! A task's calls, page after page. Each page is committed before the next is asked for.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use syncfleet_shared::{
@@ -53,8 +55,10 @@ impl Job {
                 if task.kind == Kind::Sync {
                     return Request::render(task, spec, &context, &position);
                 }
-                let (key, mut context) = (self.idempotency_key(), context.clone());
-                context.set("idempotency_key", key.as_str());
+                let (key, mut context) = (self.idempotency_key(), Cow::Borrowed(&context));
+                if context.get("idempotency_key").is_none_or(|known| *known != key) {
+                    context.to_mut().set("idempotency_key", key.as_str());
+                }
                 let mut request = Request::render(task, spec, &context, &position)?;
                 request.set_idempotency_key(&key);
                 Ok(request)

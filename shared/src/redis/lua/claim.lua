@@ -35,13 +35,13 @@ local function take(queue, count, skipped)
   while held < count and checks_left > 0 do
     local page = math.min(count - held, 256) + (skipped and 1 or 0)
     local due = redis.call('ZRANGE', queue, '-inf', now, 'BYSCORE', 'LIMIT', 0, page, 'WITHSCORES')
-    local before = held
+    local before, locked = held, false
     for i = 1, #due, 2 do
       local job, score = due[i], due[i + 1]
       if job ~= skipped and held < count then
         local lock = lock_of(job)
         if lock then
-          checks_left = checks_left - 1
+          checks_left, locked = checks_left - 1, true
           score = take_lock(lock, job, score, owner, ttl, recheck, served)
         end
         if score then
@@ -54,7 +54,12 @@ local function take(queue, count, skipped)
         end
       end
     end
-    if held > before then redis.call('ZREM', queue, unpack(taken, before + 1)) end
+    if held > before and 2 * (held - before) == #due and not locked then
+      -- By rank, Redis need not search a long queue for each.
+      redis.call('ZREMRANGEBYRANK', queue, 0, held - before - 1)
+    elseif held > before then
+      redis.call('ZREM', queue, unpack(taken, before + 1))
+    end
     if #due < 2 * page then break end
   end
   return taken

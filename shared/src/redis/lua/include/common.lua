@@ -27,7 +27,11 @@ end
 
 local function run_of(job) return job:match('^run=(%d+)') end
 local function task_of(job) return job:match('^%S+ %a+=([^: ]+)') end
-local function lock_of(job) return job:match('^%S+ scope=(%S+)') or job:match('^%S+ %S+ lock=(%S+)') end
+local function lock_of(job)
+  -- Plain searches cost far less than patterns, and most jobs have no lock.
+  if not (job:find(' scope=', 1, true) or job:find(' lock=', 1, true)) then return nil end
+  return job:match('^%S+ scope=(%S+)') or job:match('^%S+ %S+ lock=(%S+)')
+end
 
 -- `on_success` and `on_failure` jobs make no call, so they wait apart, where no budget holds them.
 local function queue_of(job)
