@@ -15,7 +15,8 @@ from .throughput import fill_and_drain
 
 def memory(session: Session) -> None:
     """A worker's peak resident memory at concurrency 500, with calls of 100 ms"""
-    jobs = session.size(5000, least=500)
+    # A connection's buffers stop growing only after some 64 calls.
+    jobs = session.size(40_000, least=500)
 
     def measure(stage: Stage, kind: type[Contender]) -> float:
         return fill_and_drain(stage, kind, "slow", jobs, Shape(1, 500)).peak_mib
