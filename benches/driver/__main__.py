@@ -57,14 +57,15 @@ def main() -> int:
 
         for name in arguments.scenarios or SCENARIOS:
             print(f"\n{name}: {SCENARIOS[name].__doc__}", flush=True)
-            start = time.monotonic()
+            start, stolen = time.monotonic(), machine.stolen_seconds()
             try:
                 SCENARIOS[name](session)
             except BenchError as error:
                 failed = True
                 session.note(f"FAILED {error}")
                 session.verdicts.append(f"FAILED {name}: {str(error).splitlines()[0]}")
-            session.note(f"took {time.monotonic() - start:.0f} s")
+            seconds, stolen = time.monotonic() - start, machine.stolen_seconds() - stolen
+            session.note(f"took {seconds:.0f} s, and the host withheld {stolen:.1f} s of CPU")
 
         print("\nTargets" if session.scale == 1 else "\nTargets, which are meant for scale 1")
         for verdict in session.verdicts:

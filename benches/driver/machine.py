@@ -28,6 +28,11 @@ def _settings(settings: dict[str, str]) -> str:
     return " ".join(f"{name}={value}" for name, value in settings.items() if value not in ("", "127.0.0.1"))
 
 
+def stolen_seconds() -> float:
+    """For how long a virtual machine's host has kept its cores waiting."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 def describe(folder: Path) -> dict[str, str]:
     packages = (f"{name} {_npm_version(name)}" for name in ("bullmq", "graphile-worker", "undici"))
     redis_version = _last_line(redis_server(), "--version").partition(" sha")[0]

@@ -16,11 +16,11 @@ def linear(session: Session) -> None:
         return fill_and_drain(stage, Syncfleet, "slow", workers * jobs_each, Shape(workers, 16))
 
     rates = {}
-    for workers, drains in session.repeat(measure, [1, 4, 16]).items():
+    for workers, drains in session.repeat(measure, [1, 4, 8, 16]).items():
         label = f"{workers}x16, at best {workers * 160:,} jobs/s"
         rates[workers] = session.figure(label, (drain.rate for drain in drains), "jobs/s")
         note_cpu(session, drains)
-    for workers in (4, 16):
+    for workers in (4, 8, 16):
         share = 100 * rates[workers] / (workers * rates[1])
         session.judge(f"{workers} workers against one", share, "at least", 90, "% of linear")
 
