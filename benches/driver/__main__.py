@@ -67,7 +67,8 @@ def main() -> int:
             seconds, stolen = time.monotonic() - start, machine.stolen_seconds() - stolen
             session.note(f"took {seconds:.0f} s, and the host withheld {stolen:.1f} s of CPU")
 
-        print("\nTargets" if session.scale == 1 else "\nTargets, which are meant for scale 1")
+        if session.verdicts:
+            print("\nTargets" if session.scale == 1 else "\nTargets, which are meant for scale 1")
         for verdict in session.verdicts:
             session.note(verdict)
     return int(failed)

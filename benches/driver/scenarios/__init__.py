@@ -5,11 +5,9 @@ from collections.abc import Callable
 from ..session import Session
 from .footprint import idle, memory, waiting
 from .latency import latency, retry
-from .scaling import growth, linear, rate
+from .scaling import growth, linear, rate, wake
 from .sync import sync
 from .throughput import drain, enqueue, get
 
-SCENARIOS: dict[str, Callable[[Session], None]] = {
-    scenario.__name__: scenario
-    for scenario in (drain, get, enqueue, sync, latency, retry, memory, waiting, idle, linear, rate, growth)
-}
+_ALL = (drain, get, enqueue, sync, latency, retry, memory, waiting, idle, linear, wake, rate, growth)
+SCENARIOS: dict[str, Callable[[Session], None]] = {scenario.__name__: scenario for scenario in _ALL}

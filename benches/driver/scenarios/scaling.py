@@ -1,5 +1,7 @@
 """What changes with more workers, and with more jobs."""
 
+import time
+
 from ..contender import Drain, Shape
 from ..fleet import Syncfleet
 from ..processes import expect
@@ -23,6 +25,29 @@ def linear(session: Session) -> None:
     for workers in (4, 8, 16):
         share = 100 * rates[workers] / (workers * rates[1])
         session.judge(f"{workers} workers against one", share, "at least", 90, "% of linear")
+
+
+def wake(session: Session) -> None:
+    """What one job costs Redis when it wakes 1 or 32 idle workers"""
+    jobs = session.size(100)
+
+    def measure(stage: Stage, workers: int) -> float:
+        fleet = Syncfleet(stage, "get")
+        fleet.start(Shape(workers, 16))
+        fleet.release()
+        before = stage.redis_server.cpu_seconds()
+        with fleet.connect() as api:
+            for n in range(jobs):
+                fleet.post(api, "runs", {"params": {"n": n}})
+                # Long enough for every worker to have gone back to sleep.
+                time.sleep(0.05)
+        fleet.await_drained()
+        spent = stage.redis_server.cpu_seconds() - before
+        stage.provider.served_once_each(jobs)
+        return spent * 1e6 / jobs
+
+    for workers, samples in session.repeat(measure, [1, 32]).items():
+        session.figure(f"{workers}x16, Redis CPU per job", samples, "µs")
 
 
 def rate(session: Session) -> None:
