@@ -11,15 +11,19 @@ fn examples(page: &str) -> Vec<(&str, &str)> {
     commands.map(|example| example.split_once('\n').unwrap()).collect()
 }
 
-/// Replaces what differs from run to run: times, TTLs and owners.
-fn steady(output: &str) -> Vec<&str> {
+/// Replaces what differs from run to run: times, TTLs, owners and the order of a hash.
+fn steady<'a>(command: &str, output: &'a str) -> Vec<&'a str> {
     let steady_line = |line| match str::parse::<u64>(line) {
         Ok(1_000_000_000_000..10_000_000_000_000) => "a time",
         Ok(1_000..=15_000) => "a TTL",
         _ if uuid::Uuid::parse_str(line).is_ok() => "an owner",
         _ => line,
     };
-    output.lines().map(steady_line).collect()
+    let mut lines: Vec<_> = output.lines().map(steady_line).collect();
+    if command.contains("HGETALL") {
+        lines.as_chunks_mut::<2>().0.sort();
+    }
+    lines
 }
 
 #[tokio::test]
@@ -57,7 +61,7 @@ async fn every_command_prints_what_the_page_shows() {
             let script = command.replacen("redis-cli", r#""$0" -u "$REDIS_URL""#, 1);
             let shell = Command::of("sh", fleet.folder(), &["-c", &script, cli.to_str().unwrap()]);
             let printed = fleet.equip(shell).output().await.ok().stdout;
-            if steady(&printed) != steady(shown) {
+            if steady(command, &printed) != steady(command, shown) {
                 return Err(format!("$ {command}\n{printed}"));
             }
         }
