@@ -34,7 +34,7 @@ struct OfferRequest {
     data: Option<Box<RawValue>>,
 }
 
-/// A number counts as its text, so 42 is "42".
+/// Of 1 to 500 bytes. A number counts as its text, so 42 is "42".
 #[derive(Deserialize, ToSchema)]
 #[serde(untagged)]
 #[expect(dead_code, reason = "it only describes: serde would round a long number")]
