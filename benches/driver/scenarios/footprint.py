@@ -15,7 +15,7 @@ from .throughput import fill_and_drain
 
 def memory(session: Session) -> None:
     """A worker's peak resident memory at concurrency 500, with calls of 100 ms"""
-    # A connection's buffers stop growing only after some 64 calls.
+    # A shorter run would end while memory is still growing.
     jobs = session.size(40_000, least=500)
 
     def measure(stage: Stage, kind: type[Contender]) -> float:
