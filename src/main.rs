@@ -2,7 +2,6 @@
 
 mod cli;
 mod demo;
-mod migrate;
 mod private;
 
 // Jobs allocate on one thread and free on another, which is slow with the system's allocator.

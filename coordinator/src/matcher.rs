@@ -1,6 +1,6 @@
 //! The matcher: pairs the oldest offers of each group, and forgets offers that ended long ago.
 //!
-//! The rules are in the migration `matching`. Requeueing is not done here but by the transaction
+//! The rules are in `functions/matching.sql`. Requeueing is not done here but by the transaction
 //! that ends a pair's run, so no crash can repeat or miss it.
 
 use std::time::Duration;

@@ -27,7 +27,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         let postgres = Store::find("DATABASE_URL", Postgres::start(&[]), Postgres::url).await?;
         let redis = Store::find("REDIS_URL", Redis::start(&[]), Redis::url).await?;
         let stores = Stores::new(config, &postgres.url, &redis.url)?;
-        crate::migrate::migrate(&stores.postgres, &stores.config).await.map_err(Error::failed)?;
+        super::migrate::apply(&stores.postgres, &stores.config, |_| ()).await?;
         Ok::<_, Error>((postgres, redis, stores))
     });
     let Some((postgres, redis, stores)) = prepared.await.transpose()? else { return Ok(()) };

@@ -9,6 +9,7 @@ mod enqueue;
 mod error;
 mod global;
 mod init;
+mod migrate;
 mod run;
 mod runs;
 mod serve;
@@ -85,7 +86,7 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<(), Error> {
         Command::Try(args) => trial::run(args, &global).await,
         Command::Demo(args) => demo::run(args).await,
         Command::Dev(args) => dev::run(args, &global).await,
-        Command::Migrate => serve::migrate(&global).await,
+        Command::Migrate => migrate::run(&global).await,
         Command::Coordinator(args) => serve::coordinator(args, &global).await,
         Command::Worker(args) => serve::worker(args, &global).await,
         Command::Run(args) => run::run(args, &global).await,

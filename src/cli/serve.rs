@@ -1,12 +1,12 @@
-//! The commands of a deployment: `migrate`, `coordinator` and `worker`.
+//! The commands of a deployment: `coordinator` and `worker`.
 
 use std::{net::SocketAddr, num::NonZeroUsize};
 
 use syncfleet_coordinator::{Access, AccessError};
-use syncfleet_shared::{postgres::Postgres, shutdown};
+use syncfleet_shared::shutdown;
 use syncfleet_worker::{Options, WorkerError};
 
-use super::{Error, Global, global, terminal::say};
+use super::{Error, Global};
 
 #[derive(clap::Args)]
 pub struct CoordinatorArgs {
@@ -23,15 +23,6 @@ pub struct WorkerArgs {
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
-}
-
-pub async fn migrate(global: &Global) -> Result<(), Error> {
-    let config = global.config()?;
-    let postgres = Postgres::new(&global::url("DATABASE_URL")?, 1, config.fleet.lease.ttl())?;
-    let applied = crate::migrate::migrate(&postgres, &config).await.map_err(Error::failed)?;
-    applied.iter().for_each(|name| say(format_args!("applied {name}")));
-    say("the database is up to date");
-    Ok(())
 }
 
 pub async fn coordinator(args: CoordinatorArgs, global: &Global) -> Result<(), Error> {

@@ -8,6 +8,7 @@ pub mod entries;
 mod error;
 mod pool;
 pub mod presence;
+pub mod schema;
 
 pub use error::PostgresError;
 pub use pool::{Postgres, Tx};

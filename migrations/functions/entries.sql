@@ -1,0 +1,12 @@
+-- revision 1
+-- What Redis should hold. A transition returns the ids of the jobs whose entry it changed.
+
+-- A null due time means that the job belongs in no queue.
+create or replace function syncfleet.entries(_ids bigint[])
+returns table (id bigint, run_id bigint, task text, role text, scope text, key text, lock text, due bigint)
+language sql stable as $$
+    select id, coalesce(run_id, id), task, role, scope, key, lock,
+           case when outcome is null and routed and phase in ('queued', 'running')
+                then syncfleet.millis(due_at) end
+    from syncfleet.jobs where id = any(_ids)
+$$;

@@ -1,0 +1,72 @@
+-- revision 1
+-- An operator's retry of a run that has ended.
+
+-- Starts a run like one that failed or was cancelled. An action keeps its Idempotency-Key.
+-- The verdict is created, seen (it was retried before), active, refused or unknown. The detail is
+-- the task, the busy scope, or the reason for refusing.
+create or replace function syncfleet.retry_run(_run bigint, out verdict text, out run_id bigint, out detail text)
+language plpgsql as $$
+declare
+    old syncfleet.jobs := syncfleet.lock_job(_run);
+begin
+    if old.id is null or old.run_id is not null then
+        verdict := 'unknown';
+        return;
+    elsif old.outcome is null or old.outcome not in ('failed', 'cancelled') then
+        verdict := 'refused';
+        detail := coalesce('it ended as ' || old.outcome, 'it has not ended');
+        return;
+    end if;
+    select id, 'seen' into run_id, verdict from syncfleet.jobs where retry_of = _run;
+    if found then
+        return;
+    end if;
+
+    if old.scope is not null then
+        select * into run_id, verdict from syncfleet.start_sync(
+            old.task, old.scope, old.params, 'manual', null, old.options, old.has_on_failure);
+        if verdict <> 'created' then
+            detail := old.scope;
+            return;
+        end if;
+        update syncfleet.jobs set retry_of = _run where id = retry_run.run_id;
+    else
+        insert into syncfleet.jobs
+            (task, origin, params, options, lock, routed, has_on_failure, call_key, uncertain, retry_of, progress)
+        values (old.task, 'manual', old.params, old.options, old.lock, old.routed, old.has_on_failure,
+                old.call_key, old.uncertain, _run, old.progress)
+        returning id, 'created' into run_id, verdict;
+        if old.options ? 'pair' and not syncfleet.reopen_pair(_run, run_id) then
+            delete from syncfleet.jobs where id = retry_run.run_id;
+            verdict := 'refused';
+            detail := 'one of its offers has since been paired again, withdrawn or replaced';
+            return;
+        end if;
+    end if;
+    detail := old.task;
+end $$;
+
+-- Gives a failed run's pair to its retry, and takes requeued offers out of the queue again.
+-- False, with nothing changed, if either offer has since been paired, withdrawn or made anew.
+create or replace function syncfleet.reopen_pair(_failed bigint, _retry bigint) returns boolean
+language plpgsql as $$
+declare
+    pair syncfleet.pairs;
+    taken integer;
+begin
+    update syncfleet.pairs set run_id = _retry, ended_at = null, uncertain = false
+    where run_id = _failed returning * into pair;
+    update syncfleet.offers offer set state = 'paired', pair_id = pair.id, ended_at = null
+    where place in (pair.first_place, pair.second_place)
+      and (state = 'open' or state = 'used' and pair_id = pair.id)
+      and not exists (
+          select from syncfleet.offers newer
+          where (newer.match, newer.side, newer.id) = (offer.match, offer.side, offer.id) and newer.place > offer.place);
+    get diagnostics taken = row_count;
+    if taken < 2 then
+        raise no_data_found;
+    end if;
+    return true;
+exception when no_data_found or unique_violation then
+    return false;
+end $$;

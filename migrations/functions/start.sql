@@ -1,0 +1,149 @@
+-- revision 1
+-- Step 2 of the job cycle: a claimed job gets its fencing token, or is refused.
+
+-- Ends a started job whose lease has expired, if it must not be recovered. Null otherwise.
+create or replace function syncfleet.finalize_job(_job syncfleet.jobs, _max_recoveries integer) returns bigint[]
+language plpgsql as $$
+begin
+    if _job.stop is null and _job.recoveries < _max_recoveries then
+        return null;
+    end if;
+    update syncfleet.jobs set uncertain = true, attempts = attempts + 1 where id = _job.id;
+    if _job.stop is not null then
+        return syncfleet.finish_job(_job, _job.stop, null);
+    end if;
+    return syncfleet.finish_job(_job, 'failed', syncfleet.failure('lost', format(
+        'its lease expired %s times; the last worker was %s', _job.recoveries + 1, _job.worker)));
+end $$;
+
+create or replace function syncfleet.start_job(
+    _id bigint, _task text, _owner uuid, _worker text,
+    _lease_ms bigint, _max_recoveries integer, _take_suspect boolean, _steady boolean default true
+) returns syncfleet.start
+language plpgsql as $$
+declare
+    job syncfleet.jobs := syncfleet.lock_job(_id);
+    run syncfleet.jobs := job;
+    at timestamptz := clock_timestamp();
+    -- The same owner asks again when the reply to its start was lost.
+    repeated boolean := job.phase = 'running' and job.owner = _owner;
+    expired boolean := job.phase = 'running' and job.owner <> _owner;
+    answer syncfleet.start;
+begin
+    answer.id := _id;
+    if job.task is distinct from _task or job.outcome is not null or not job.routed
+       or job.phase not in ('queued', 'running') then
+        return answer;
+    end if;
+    if job.run_id is not null then
+        select * into run from syncfleet.jobs where id = job.run_id;
+    end if;
+
+    if expired then
+        -- Whatever Redis has forgotten, a start that is younger than a lease still stands.
+        answer.wait := syncfleet.millis(job.leased_at) + _lease_ms - syncfleet.millis(at);
+        -- Just after an outage, the holder may be alive and about to hand the job back.
+        if not _steady and job.recoveries >= _max_recoveries then
+            answer.wait := _lease_ms;
+        end if;
+        if answer.wait > 0 then
+            return answer;
+        end if;
+        answer.wait := null;
+        answer.touched := syncfleet.finalize_job(job, _max_recoveries);
+    end if;
+    if answer.touched is null and run.stop is not null and job.role <> 'on_failure' then
+        answer.touched := syncfleet.finish_job(job, run.stop, null);
+    end if;
+    if answer.touched is not null then
+        return answer;
+    end if;
+
+    answer.due := syncfleet.millis(job.due_at);
+    if job.due_at > at then
+        answer.wait := answer.due - syncfleet.millis(at);
+        return answer;
+    end if;
+    -- A job whose worker died twice may be what killed it: each worker takes one such at a time.
+    if job.recoveries + expired::integer >= 2 and not _take_suspect and not repeated then
+        answer.wait := 100 + floor(random() * 700);
+        return answer;
+    end if;
+
+    if not repeated then
+        if expired then
+            perform syncfleet.note_attempt(job, 'expired', null);
+        end if;
+        if job.scope is not null then
+            update syncfleet.scopes set epoch = epoch + 1, epoch_run = run.id
+            where scope = job.scope and epoch_run is distinct from run.id;
+        end if;
+        update syncfleet.jobs
+        set phase = 'running', token = token + 1, owner = _owner, worker = _worker,
+            leased_at = at, started_at = coalesce(started_at, at),
+            recoveries = recoveries + expired::integer, uncertain = uncertain or expired,
+            epoch = (select epoch from syncfleet.scopes where scope = job.scope)
+        where id = _id returning * into job;
+    end if;
+
+    answer.token := job.token;
+    answer.origin := run.origin;
+    answer.started_at := syncfleet.millis(coalesce(run.started_at, job.started_at, at));
+    answer.call_key := run.call_key;
+    answer.params := run.params::text;
+    answer.detail := (coalesce(run.options, '{}') || jsonb_build_object(
+        'run', run.id, 'role', job.role, 'scope', run.scope, 'key', job.key,
+        'attempts', job.attempts, 'recoveries', job.recoveries, 'saves', job.saves,
+        'recovered', expired, 'progress', job.progress,
+        'part', case when job.role = 'part' then job.params end,
+        'watermark', (select value from syncfleet.watermarks where scope = job.scope and key = job.key),
+        'error', case when job.role = 'on_failure'
+                      then run.error || jsonb_build_object('uncertain', run.uncertain) end
+    ))::text;
+    return answer;
+end $$;
+
+-- Answers once for each id. Its plans are kept, so they must be index lookups even if they were made
+-- while the table was empty.
+create or replace function syncfleet.start_jobs(
+    _ids bigint[], _tasks text[], _owner uuid, _worker text,
+    _lease_ms bigint, _max_recoveries integer, _take_suspect boolean, _steady boolean default true
+) returns setof syncfleet.start
+language plpgsql set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_hashjoin = off set enable_mergejoin = off as $$
+declare
+    at timestamptz := clock_timestamp();
+    at_millis bigint := syncfleet.millis(at);
+    started bigint;
+    asked record;
+    answer syncfleet.start;
+begin
+    -- The common case in one statement: the first start of an action.
+    return query
+    update syncfleet.jobs job
+    set phase = 'running', token = 1, owner = _owner, worker = _worker, leased_at = at, started_at = at
+    from unnest(_ids, _tasks) claimed (id, task)
+    where job.id = claimed.id and case when job.task = claimed.task
+        then job.token = 0 and job.run_id is null and job.scope is null and job.progress is null
+             and job.routed and job.outcome is null and job.due_at <= at end
+    returning job.id, 1, null::bigint, null::bigint, job.origin, at_millis, job.call_key,
+              job.params::text, job.options::text, null::bigint[];
+    get diagnostics started = row_count;
+    if started = cardinality(_ids) then
+        return;
+    end if;
+
+    for asked in
+        select claimed.id, claimed.task from unnest(_ids, _tasks) claimed (id, task)
+        left join syncfleet.jobs job using (id)
+        where job.leased_at is distinct from at or job.owner is distinct from _owner
+        order by job.scope nulls first, claimed.id
+    loop
+        answer := syncfleet.start_job(
+            asked.id, asked.task, _owner, _worker, _lease_ms, _max_recoveries, _take_suspect, _steady);
+        if (answer.detail::jsonb ->> 'recoveries')::integer >= 2 then
+            _take_suspect := false;
+        end if;
+        return next answer;
+    end loop;
+end $$;
