@@ -1,14 +1,8 @@
 //! The coordinator: background services that are safe on any number of replicas, and the HTTP API.
 
+mod api;
 mod dashboard;
-mod http;
-mod matcher;
-mod relay;
-mod rescan;
-mod retention;
-mod scheduler;
-pub mod service;
-mod sweeper;
+mod services;
 
 use std::sync::Arc;
 
@@ -16,7 +10,8 @@ use syncfleet_shared::{StoreError, Stores};
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use self::http::access::{Access, AccessError, Level};
+pub use self::api::access::{Access, AccessError, Level};
+use self::services::{matcher, relay, rescan, retention, sampler, scheduler, service, sweeper};
 
 /// Serves HTTP at once, and runs the services as soon as the stores answer, until `shutdown`.
 pub async fn run(
@@ -29,8 +24,8 @@ pub async fn run(
         tracing::info!("listening on http://{address}");
     }
     let services_ended = shutdown.child_token();
-    let router = http::router(stores.clone(), Arc::new(access));
-    let server = http::serve(listener, router, services_ended.clone());
+    let router = api::router(stores.clone(), Arc::new(access));
+    let server = api::serve(listener, router, services_ended.clone());
     let services = async {
         let _guard = services_ended.drop_guard();
         run_services(stores, shutdown).await
@@ -57,7 +52,7 @@ pub async fn run_services(stores: Stores, shutdown: CancellationToken) -> Result
     }
     services.spawn(service::run(matcher::Matcher(stores.clone()), shutdown.clone()));
     services.spawn(service::run(matcher::OfferRetention(stores.clone()), shutdown.clone()));
-    services.spawn(service::run(dashboard::Sampler(stores.clone()), shutdown.clone()));
+    services.spawn(service::run(sampler::Sampler(stores.clone()), shutdown.clone()));
     services.close();
     tracing::info!(config = stores.config.hash, "coordinator started");
     services.wait().await;

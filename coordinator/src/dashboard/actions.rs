@@ -15,7 +15,7 @@ use super::{
     widgets::{Tone, run_link},
     words,
 };
-use crate::http::{extract::Path, problem::Problem};
+use crate::api::{extract::Path, problem::Problem};
 
 type Named<T> = Result<Path<T>, Problem>;
 

@@ -11,7 +11,7 @@ use super::{
     widgets::{self, Tone},
     words,
 };
-use crate::http::problem::Problem;
+use crate::api::problem::Problem;
 
 const SECTIONS: [(&str, &str); 7] = [
     ("Overview", "/"),

@@ -7,7 +7,6 @@ mod actions;
 mod chart;
 mod layout;
 mod pages;
-mod sampler;
 mod session;
 mod sign_in;
 mod widgets;
@@ -24,7 +23,6 @@ use axum::{
 };
 use syncfleet_shared::Stores;
 
-pub use self::sampler::Sampler;
 use crate::Access;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \

@@ -18,7 +18,7 @@ use sha2::Sha256;
 use subtle::ConstantTimeEq;
 
 use super::{layout::Refusal, sign_in};
-use crate::{Access, Level, http::problem::Problem};
+use crate::{Access, Level, api::problem::Problem};
 
 pub const COOKIE: &str = "syncfleet_session";
 pub const LIFETIME: Duration = Duration::from_secs(12 * 3600);

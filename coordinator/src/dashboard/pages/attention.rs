@@ -10,13 +10,13 @@ use syncfleet_shared::{
 
 use super::{provider, syncs, tasks};
 use crate::{
+    api::problem::Problem,
     dashboard::{
         layout::Refusal,
         session::Session,
         widgets::{self, Button, Tone},
         words,
     },
-    http::problem::Problem,
 };
 
 const MOST_SCOPES: usize = 6;

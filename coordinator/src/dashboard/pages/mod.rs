@@ -14,7 +14,7 @@ pub mod tasks;
 mod timeline;
 pub mod workers;
 
-use crate::http::{extract::Query, problem::Problem};
+use crate::api::{extract::Query, problem::Problem};
 
 /// A query string, whose refusal the handler turns into a page.
 type Asked<T> = Result<Query<T>, Problem>;

@@ -15,6 +15,7 @@ use syncfleet_shared::{
 
 use super::{Asked, attention::Attention, provider};
 use crate::{
+    api::problem::Problem,
     dashboard::{
         chart::COLUMNS,
         layout::{Shown, page},
@@ -22,7 +23,6 @@ use crate::{
         widgets::{self, Tone},
         words,
     },
-    http::problem::Problem,
 };
 
 /// Each window's name, and the samples in one of its columns.

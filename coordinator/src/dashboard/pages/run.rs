@@ -10,13 +10,13 @@ use syncfleet_shared::{
 
 use super::{provider, timeline};
 use crate::{
+    api::{extract::Path, problem::Problem},
     dashboard::{
         layout::{Refusal, Shown, page},
         session::Session,
         widgets::{self, Button},
         words,
     },
-    http::{extract::Path, problem::Problem},
 };
 
 const MOST_JSON_BYTES: usize = 20_000;

@@ -12,13 +12,13 @@ use syncfleet_shared::{
 
 use super::runs;
 use crate::{
+    api::{extract::Path, problem::Problem},
     dashboard::{
         layout::{Shown, page},
         session::Session,
         widgets::{self, Button, Tone},
         words,
     },
-    http::{extract::Path, problem::Problem},
 };
 
 const LATEST_RUNS: i64 = 10;

@@ -9,7 +9,7 @@ use syncfleet_shared::{
 };
 
 use super::Scheduler;
-use crate::service::{Pass, Service};
+use crate::services::service::{Pass, Service};
 
 pub enum Skip {
     Active(i64),

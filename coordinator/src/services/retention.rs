@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use syncfleet_shared::{StoreError, Stores};
 
-use crate::service::{Pass, Service};
+use crate::services::service::{Pass, Service};
 
 /// Ids rise with time, so the walk along them ends at the first job that is too young, and needs
 /// no index that every job would have to pay for.

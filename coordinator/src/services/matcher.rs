@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use syncfleet_shared::{StoreError, Stores, config::Match};
 
-use crate::service::{Pass, Service};
+use crate::services::service::{Pass, Service};
 
 /// These two bound a transaction, and so how long a `withdraw` can wait for it.
 const GROUPS_A_BATCH: i64 = 16;

@@ -15,7 +15,7 @@ use syncfleet_shared::{
     redis::{Place, Snapshot},
 };
 
-use crate::service::{Pass, Service};
+use crate::services::service::{Pass, Service};
 
 const BATCH: usize = 1000;
 

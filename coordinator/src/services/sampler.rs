@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use syncfleet_shared::{StoreError, Stores, metrics::samples};
 
-use crate::service::{Pass, Service};
+use crate::services::service::{Pass, Service};
 
 pub struct Sampler(pub Stores);
 

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use syncfleet_shared::{StoreError, Stores, operations};
 
-use crate::service::{Pass, Service};
+use crate::services::service::{Pass, Service};
 
 pub struct Relay(pub Stores);
 

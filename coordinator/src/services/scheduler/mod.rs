@@ -24,7 +24,7 @@ use self::{
     plan::Plan,
     records::{Record, Skip},
 };
-use crate::service::{Pass, Service};
+use crate::services::service::{Pass, Service};
 
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Bounds the harm if PostgreSQL's clock jumps, or this machine sleeps.
