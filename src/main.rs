@@ -1,8 +1,8 @@
 //! The `syncfleet` command.
 
 mod cli;
-mod demo;
-mod private;
+mod dev;
+mod terminal;
 
 // Jobs allocate on one thread and free on another, which is slow with the system's allocator.
 #[global_allocator]

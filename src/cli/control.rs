@@ -3,7 +3,8 @@
 use serde_json::json;
 use syncfleet_shared::operations;
 
-use super::{Error, Global, terminal::say};
+use super::{Error, Global};
+use crate::terminal::say;
 
 #[derive(clap::Args)]
 pub struct Runs {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use syncfleet_shared::shutdown;
 
 use super::Error;
-use crate::demo::{self, Demo};
+use crate::dev::demo::{self, Demo};
 
 #[derive(clap::Args)]
 pub struct Args {

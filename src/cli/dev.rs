@@ -6,8 +6,9 @@ use syncfleet_coordinator::Access;
 use syncfleet_shared::{Stores, shutdown};
 use syncfleet_worker::Options;
 
-use super::{Error, Global, global, terminal::say};
-use crate::private::{self, Postgres, Redis};
+use super::{Error, Global, global};
+use crate::dev::private::{self, Postgres, Redis};
+use crate::terminal::say;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,7 +3,8 @@
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Cli, Error, terminal::say};
+use super::{Cli, Error};
+use crate::terminal::say;
 
 #[derive(clap::Args)]
 pub struct CompletionsArgs {

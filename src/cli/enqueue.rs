@@ -17,7 +17,8 @@ use syncfleet_shared::{
 };
 use tokio::sync::mpsc;
 
-use super::{Error, Global, terminal::say};
+use super::{Error, Global};
+use crate::terminal::say;
 
 const BATCH_RUNS: usize = 5000;
 const BATCH_BYTES: usize = 8 << 20;

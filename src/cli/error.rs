@@ -29,7 +29,7 @@ impl Error {
 
     pub fn report(self) -> ExitCode {
         // The message may quote a provider or a param.
-        let lines: Vec<_> = self.message.lines().map(super::terminal::printable).collect();
+        let lines: Vec<_> = self.message.lines().map(crate::terminal::printable).collect();
         let text = lines.join("\n");
         eprintln!("error: {}", text.strip_prefix("error: ").unwrap_or(&text));
         ExitCode::from(self.status)

@@ -8,7 +8,8 @@ use std::{
 
 use clap::builder::PossibleValuesParser;
 
-use super::{Error, terminal::say};
+use super::Error;
+use crate::terminal::say;
 
 /// A folder of examples/: its name, and the name and text of each file.
 type Example = (&'static str, &'static [(&'static str, &'static str)]);

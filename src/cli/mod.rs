@@ -16,7 +16,6 @@ mod serve;
 mod show;
 mod status;
 mod table;
-pub mod terminal;
 mod trial;
 
 use std::process::ExitCode;

@@ -11,10 +11,8 @@ use syncfleet_shared::{
     reports,
 };
 
-use super::{
-    Error, Global,
-    terminal::{printable, say},
-};
+use super::{Error, Global};
+use crate::terminal::{printable, say};
 
 #[derive(clap::Args)]
 pub struct Args {

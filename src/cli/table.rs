@@ -7,10 +7,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use syncfleet_shared::reports::Time;
 
-use super::{
-    Error,
-    terminal::{printable, say},
-};
+use super::Error;
+use crate::terminal::{printable, say};
 
 const NONE: &str = "-";
 const WIDEST_NOTE: usize = 80;

@@ -16,10 +16,8 @@ use syncfleet_worker::{
     write::{columns, watermark},
 };
 
-use super::{
-    Error, Global, global,
-    terminal::{printable, say},
-};
+use super::{Error, Global, global};
+use crate::terminal::{printable, say};
 
 /// Stands in for the key that a real run would have.
 const IDEMPOTENCY_KEY: &str = "00000000-0000-0000-0000-000000000000";

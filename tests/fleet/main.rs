@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-#[path = "../../src/private/mod.rs"]
+#[path = "../../src/dev/private/mod.rs"]
 mod private;
 mod support;
 

@@ -6,7 +6,8 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 use syncfleet_shared::config::{Config, ConfigError, Problem, Trigger};
 
-use super::{Error, Global, global, terminal::say};
+use super::{Error, Global, global};
+use crate::terminal::say;
 
 const INSTANTS_SHOWN: usize = 3;
 

@@ -20,7 +20,7 @@ use self::{
     mischief::Mischief,
     simulator::Simulator,
 };
-use crate::{cli::terminal::say, private};
+use crate::{dev::private, terminal::say};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -223,7 +223,7 @@ impl Meter {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::demo::league;
+    use crate::dev::demo::league;
 
     fn ask(simulator: &Simulator, endpoint: &str, query: &str) -> Value {
         let parameters = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();

@@ -8,12 +8,12 @@ use super::{
     Error,
     simulator::{CALLS_A_DAY, CALLS_A_MINUTE, KEY_PREFIX},
 };
-use crate::private::{Folder, Postgres, Process, Redis};
+use crate::dev::private::{Folder, Postgres, Process, Redis};
 
 pub const WORKERS: usize = 3;
 
-const CONFIG: &str = include_str!("../../examples/football/syncfleet.toml");
-const SCHEMA: &str = include_str!("../../examples/football/schema.sql");
+const CONFIG: &str = include_str!("../../../examples/football/syncfleet.toml");
+const SCHEMA: &str = include_str!("../../../examples/football/schema.sql");
 /// Nobody wants to watch the default lease run out.
 const SHORT_LEASE: &str = "[fleet]\nlease = \"5s\"";
 

@@ -1,0 +1,4 @@
+//! What only `syncfleet demo` and `syncfleet dev` need.
+
+pub mod demo;
+pub mod private;
