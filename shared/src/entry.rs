@@ -1,15 +1,14 @@
-//! A job's place in Redis, and the readable member that stands for it there.
+//! A job's entry in Redis, and the readable member that stands for it there.
 
 use std::fmt::Write;
 
 use serde::Deserialize;
-use sqlx::{FromRow, Row, postgres::PgRow};
 
 /// What a job does for its run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
-    /// The whole run, or the planning of its parts.
+    /// The whole run, or its fan-out into parts.
     #[default]
     Run,
     Part,
@@ -29,26 +28,6 @@ pub struct Entry {
     pub lock: Option<String>,
     /// Unix milliseconds. `None` if the job belongs in no queue.
     pub due: Option<i64>,
-}
-
-impl FromRow<'_, PgRow> for Entry {
-    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
-        Ok(Self {
-            job: row.try_get("id")?,
-            run: row.try_get("run_id")?,
-            task: row.try_get("task")?,
-            role: match row.try_get("role")? {
-                "part" => Role::Part,
-                "on_success" => Role::OnSuccess,
-                "on_failure" => Role::OnFailure,
-                _ => Role::Run,
-            },
-            scope: row.try_get("scope")?,
-            key: row.try_get("key")?,
-            lock: row.try_get("lock")?,
-            due: row.try_get("due")?,
-        })
-    }
 }
 
 impl Entry {

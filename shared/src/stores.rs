@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use crate::{
     config::Config,
     entry::Entry,
-    postgres::{Postgres, PostgresError, budgets, entries},
+    postgres::{Postgres, PostgresError, Tx, budgets, entries},
     redis::{Redis, RedisError},
 };
 
@@ -98,6 +98,14 @@ impl Stores {
     /// Tells Redis of what was just committed, and says whether it heard. If not, the rescan will.
     pub async fn announce(&self, entries: &[Entry]) -> bool {
         self.apply(entries).await.inspect_err(left_to_rescan).is_ok()
+    }
+
+    /// Commits a transaction that made or changed these jobs, and then announces them.
+    pub async fn commit(&self, mut tx: Tx, jobs: &[i64]) -> Result<(), PostgresError> {
+        let entries = entries::within(&mut tx, jobs).await?;
+        tx.commit().await?;
+        self.announce(&entries).await;
+        Ok(())
     }
 
     /// As [`Stores::announce`], for the ids that a transition returned.

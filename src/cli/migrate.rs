@@ -8,10 +8,8 @@ use syncfleet_shared::{
     },
 };
 
-use super::{
-    Error, Global, global,
-    terminal::{printable, say},
-};
+use super::{Error, Global, global};
+use crate::terminal::{printable, say};
 
 pub async fn run(global: &Global) -> Result<(), Error> {
     let config = global.config()?;

@@ -8,7 +8,7 @@ use syncfleet_shared::{
     Stores,
     json::{self, Map},
     operations::{self, NewRun, Origin},
-    reports,
+    reports::{self, Progress},
 };
 
 use super::{Error, Global};
@@ -65,60 +65,18 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     if !args.json {
         say(format_args!("started run {id}"));
     }
-    let outcome = if args.wait { wait(&stores, id, !args.json).await } else { Ok(()) };
+    let outcome = if args.wait { wait(&stores, &task.name, id, !args.json).await } else { Ok(()) };
     if args.json {
         super::table::say_json(&reports::run(&stores, id).await?)?;
     }
     outcome
 }
 
-struct Progress {
-    id: i64,
-    name: String,
-    state: String,
-    jobs: i64,
-    jobs_done: i64,
-    calls: i64,
-    rows: i64,
-    error: Option<String>,
-    /// Its follow-ups, or the run that took its place.
-    next: Vec<i64>,
-}
-
-async fn read(
-    stores: &Stores,
-    runs: &[i64],
-) -> Result<Vec<Progress>, syncfleet_shared::postgres::PostgresError> {
-    let sql = "
-        select id, coalesce(runs.scope, runs.task), state, (parts ->> 'total')::bigint,
-               (parts ->> 'succeeded')::bigint + (parts ->> 'failed')::bigint, calls, runs.rows,
-               (runs.error ->> 'category') || ': ' || (runs.error ->> 'message'),
-               array_remove(follow_ups || runs.superseded_by, null)
-        from syncfleet.runs join syncfleet.jobs using (id) where id = any($1) order by id";
-    let rows = stores.postgres.fetch(|| sqlx::query_as(sql).bind(runs)).await?;
-    let progress = |(id, name, state, jobs, jobs_done, calls, rows, error, next): (
-        _,
-        _,
-        _,
-        i64,
-        _,
-        _,
-        _,
-        _,
-        _,
-    )| {
-        Progress { id, name, state, jobs: jobs.max(1), jobs_done, calls, rows, error, next }
-    };
-    Ok(rows.into_iter().map(progress).collect())
-}
-
-async fn wait(stores: &Stores, run: i64, verbose: bool) -> Result<(), Error> {
+async fn wait(stores: &Stores, task: &str, run: i64, verbose: bool) -> Result<(), Error> {
     let style = ProgressStyle::with_template("{spinner} {bar:30} {pos}/{len} jobs {wide_msg}")
         .map_err(Error::failed)?;
     let bar = if verbose { ProgressBar::new(1).with_style(style) } else { ProgressBar::hidden() };
-    let alive = "select from syncfleet.workers, syncfleet.jobs
-                 where expires_at > now() and jobs.id = $1 and task = any(tasks)";
-    if stores.postgres.fetch(|| sqlx::query_as::<_, ()>(alive).bind(run)).await?.is_empty() {
+    if !reports::standing(&stores.postgres).await?.is_served(task) {
         eprintln!(
             "no running worker knows this task yet: start one, or restart it with this config"
         );
@@ -128,14 +86,11 @@ async fn wait(stores: &Stores, run: i64, verbose: bool) -> Result<(), Error> {
     let (mut ended_jobs, mut unsuccessful) = (0, Vec::new());
     while !open.is_empty() {
         tokio::time::sleep(Duration::from_millis(100)).await;
-        let runs = match read(stores, &open).await {
+        let runs = match reports::progress(&stores.postgres, &open).await {
             Err(error) if error.is_outage() => continue,
             runs => runs?,
         };
-        let is_final = |run: &Progress| {
-            ["succeeded", "failed", "cancelled", "superseded"].contains(&run.state.as_str())
-        };
-        let (ended, going): (Vec<_>, Vec<_>) = runs.into_iter().partition(is_final);
+        let (ended, going): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| run.is_final);
         open = going.iter().map(|run| run.id).collect();
         for Progress { id, name, state, jobs, calls, rows, error, next, .. } in ended {
             ended_jobs += jobs;

@@ -38,7 +38,8 @@ fn state() -> impl TypedValueParser<Value = RunState> {
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let Args { task, state, scope, limit, cursor, json } = args;
     let stores = global.stores().await?;
-    let runs = reports::runs(&stores, &RunFilter { task, state, scope, cursor, limit }).await?;
+    let runs =
+        reports::runs(&stores.postgres, &RunFilter { task, state, scope, cursor, limit }).await?;
     if json {
         return say_json(&runs);
     }

@@ -4,6 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 use sqlx::PgExecutor;
+use syncfleet_shared::postgres::runs;
 
 use super::error::Error;
 
@@ -57,14 +58,8 @@ impl Enqueue {
     /// Inserts the run, and returns its id.
     pub async fn execute(self, transaction: impl PgExecutor<'_>) -> Result<i64, Error> {
         let run_at = self.run_at.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        sqlx::query_scalar("select syncfleet.enqueue($1, $2::jsonb, $3, to_timestamp($4))")
-            .bind(self.task)
-            .bind(self.params.map_err(Error::new)?)
-            .bind(self.idempotency_key)
-            .bind(run_at.map(|since_epoch| since_epoch.as_secs_f64()))
-            .persistent(false)
-            .fetch_one(transaction)
-            .await
-            .map_err(Error::new)
+        let run_at = run_at.map(|since_epoch| since_epoch.as_secs_f64());
+        let (params, key) = (self.params.map_err(Error::new)?, self.idempotency_key.as_deref());
+        runs::enqueue(transaction, &self.task, &params, key, run_at).await.map_err(Error::new)
     }
 }

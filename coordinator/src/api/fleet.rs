@@ -101,7 +101,7 @@ async fn list_audit(
     State(stores): State<Stores>,
     Query(AuditQuery { cursor, limit }): Query<AuditQuery>,
 ) -> Result<Json<List<AuditEntry>>, Problem> {
-    Ok(Json(reports::audit(&stores, cursor, limit.unwrap_or_default()).await?))
+    Ok(Json(reports::audit(&stores.postgres, cursor, limit.unwrap_or_default()).await?))
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -111,7 +111,7 @@ async fn create_runs(
             (status, location(id), Json(Accepted::One(Box::new(run)))).into_response()
         }
         _ => {
-            let runs = reports::runs_by_id(&stores, &ids).await?;
+            let runs = reports::runs_by_id(&stores.postgres, &ids).await?;
             (status, Json(Accepted::Many(List::whole(runs)))).into_response()
         }
     })
@@ -174,7 +174,7 @@ async fn list_runs(
     Query(RunsQuery { task, state, scope, cursor, limit }): Query<RunsQuery>,
 ) -> Result<Json<List<Run>>, Problem> {
     let filter = RunFilter { task, state, scope, cursor, limit: limit.unwrap_or_default() };
-    Ok(Json(reports::runs(&stores, &filter).await?))
+    Ok(Json(reports::runs(&stores.postgres, &filter).await?))
 }
 
 /// Get a run, with its parts, attempts and calls

@@ -1,10 +1,51 @@
-//! The background services.
+//! The background services, and how often each runs.
 
-pub mod matcher;
-pub mod relay;
-pub mod rescan;
-pub mod retention;
-pub mod sampler;
-pub mod scheduler;
-pub mod service;
-pub mod sweeper;
+mod matcher;
+mod relay;
+mod rescan;
+mod retention;
+mod sampler;
+mod scheduler;
+mod service;
+
+use std::time::Duration;
+
+use syncfleet_shared::{StoreError, Stores, metrics::samples::STEP, operations};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use self::{rescan::Rescan, retention::Retention, scheduler::Scheduler, service::Every};
+
+/// Runs the services until `shutdown`. While a store is unreachable, they wait for it.
+pub async fn run(stores: Stores, shutdown: CancellationToken) -> Result<(), StoreError> {
+    let Some(usable) = shutdown.run_until_cancelled(stores.await_usable()).await else {
+        return Ok(());
+    };
+    usable?;
+    syncfleet_shared::settings::log(&stores.config);
+
+    // Ends the waiting jobs of runs that were too large to stop in one transaction.
+    let sweep = |stores| async move { operations::sweep(&stores).await };
+    let (second, own) = (Duration::from_secs(1), || stores.clone());
+    let services = [
+        service::run("relay", Every(relay::INTERVAL, own(), relay::pass)),
+        service::run("rescan", Rescan::new(own())),
+        service::run("sweeper", Every(second, own(), sweep)),
+        service::run("matcher", Every(matcher::INTERVAL, own(), matcher::pass)),
+        service::run("sampler", Every(STEP / 2, own(), sampler::pass)),
+        service::run("retention", Retention { stores: own(), after: 0 }),
+        service::run("schedule_retention", Every(60 * second, own(), retention::schedules)),
+        service::run(
+            "offer_retention",
+            Every(retention::interval(&stores), own(), retention::offers),
+        ),
+    ];
+    let schedulers = Scheduler::all(&stores).into_iter().map(|one| service::run("scheduler", one));
+    let tracker = TaskTracker::new();
+    for service in services.into_iter().chain(schedulers) {
+        tracker.spawn(shutdown.clone().run_until_cancelled_owned(service));
+    }
+    tracker.close();
+    tracing::info!(config = stores.config.hash, "coordinator started");
+    tracker.wait().await;
+    Ok(())
+}

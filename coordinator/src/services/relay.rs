@@ -6,19 +6,9 @@ use std::{sync::Arc, time::Duration};
 
 use syncfleet_shared::{StoreError, Stores, operations};
 
-use crate::services::service::{Pass, Service};
+pub const INTERVAL: Duration = Duration::from_millis(50);
 
-pub struct Relay(pub Stores);
-
-impl Service for Relay {
-    const NAME: &'static str = "relay";
-
-    fn interval(&self) -> Duration {
-        Duration::from_millis(50)
-    }
-
-    async fn run_once(&mut self) -> Result<Pass, StoreError> {
-        let tasks: Vec<_> = self.0.config.tasks.values().map(Arc::as_ref).collect();
-        operations::route(&self.0, &tasks).await.map(Pass::of)
-    }
+pub async fn pass(stores: Stores) -> Result<usize, StoreError> {
+    let tasks: Vec<_> = stores.config.tasks.values().map(Arc::as_ref).collect();
+    operations::route(&stores, &tasks).await
 }

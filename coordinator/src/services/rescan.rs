@@ -11,54 +11,13 @@ use std::{
 use syncfleet_shared::{
     StoreError, Stores,
     entry::{Entry, parse_member},
-    postgres::entries,
+    postgres::{entries, rescan},
     redis::{Place, Snapshot},
 };
 
-use crate::services::service::{Pass, Service};
+use super::service::{Pass, Service};
 
 const BATCH: usize = 1000;
-
-/// Started jobs that would end here if their lease had expired. `leased_at` is fresh at every
-/// recovery, so the last one gets its whole lease.
-const SUSPECTS: &str = "
-    select * from syncfleet.entries(array(
-        select id from syncfleet.jobs
-        where task = any($1) and outcome is null and routed and phase = 'running'
-          and (recoveries >= $2 or stop is not null)
-          and leased_at < now() - $3 * interval '1 second'
-        limit 1000))";
-
-const FINALIZE: &str = "
-    select unnest(syncfleet.finalize_job(job, $2)) from (
-        select job from syncfleet.jobs job
-        where id = $1 and outcome is null and phase = 'running' and leased_at < now() - $3 * interval '1 second'
-          and (scope is null or exists (
-              select from syncfleet.scopes where scope = job.scope for no key update skip locked))
-        for no key update skip locked
-    ) expired";
-
-const COUNT_OPEN: &str = "
-    select count(*) from syncfleet.jobs
-    where task = any($1) and outcome is null and routed and phase in ('queued', 'running')";
-
-const OPEN_AFTER: &str = "
-    select * from syncfleet.entries(array(
-        select id from syncfleet.jobs where task = $1 and outcome is null and routed and id > $2
-        order by id limit 1000
-    )) order by id";
-
-/// A job that is running may have a living worker, which gets one lease to notice and stop.
-const STILL_OPEN: &str = "
-    select entry.id, entry.run_id, entry.task, entry.role, entry.scope, entry.key, entry.lock,
-           case when job.phase = 'running' then syncfleet.millis(now() + $2 * interval '1 second')
-                else entry.due end as due
-    from (
-        select id, phase from syncfleet.jobs where id = any($1) and outcome is null for key share skip locked
-    ) job join syncfleet.entries($1) entry using (id)
-    where entry.due is not null";
-
-const OPEN_AMONG: &str = "select id from syncfleet.jobs where id = any($1) and outcome is null";
 
 pub struct Rescan {
     stores: Stores,
@@ -67,8 +26,6 @@ pub struct Rescan {
 }
 
 impl Service for Rescan {
-    const NAME: &'static str = "rescan";
-
     fn interval(&self) -> Duration {
         self.stores.config.fleet.rescan
     }
@@ -92,16 +49,12 @@ impl Rescan {
         Self { stores, cursors: HashMap::new() }
     }
 
-    fn lease(&self) -> Duration {
-        self.stores.config.fleet.lease.ttl()
-    }
-
     async fn rescan(&mut self, provider: &str, tasks: &[&str]) -> Result<usize, StoreError> {
         self.stores.restore_budget(provider).await?;
         let before = self.stores.redis.inspect(provider, tasks).await?;
         // Just after a loss of Redis, a missing lease says nothing of its worker.
-        let settled = before.now - before.budget.restored_at > self.lease().as_millis() as i64
-            && self.stores.are_steady();
+        let lease = self.stores.config.fleet.lease.ttl().as_millis() as i64;
+        let settled = before.now - before.budget.restored_at > lease && self.stores.are_steady();
         let mut handled = if settled { self.finalize(provider, tasks).await? } else { 0 };
         while let recovered @ 1.. = self.stores.redis.recover(provider).await? {
             handled += recovered;
@@ -109,9 +62,7 @@ impl Rescan {
 
         // Comparing counts keeps a pass cheap however long the backlog. Stale entries can hide
         // missing ones, so each pass also checks one batch of every task.
-        let query = || sqlx::query_as::<_, (i64,)>(COUNT_OPEN).bind(tasks);
-        let open =
-            self.stores.postgres.fetch(query).await?.first().map_or(0, |(open,)| *open as u64);
+        let open = rescan::count_open(&self.stores.postgres, tasks).await?;
         let after = self.stores.redis.inspect(provider, tasks).await?;
         let lacking = open > jobs_in(&before).max(jobs_in(&after));
         for task in tasks.iter().filter(|_| open > 0) {
@@ -126,18 +77,12 @@ impl Rescan {
     }
 
     async fn finalize(&self, provider: &str, tasks: &[&str]) -> Result<usize, StoreError> {
-        let postgres = &self.stores.postgres;
-        let max = i32::try_from(self.stores.config.fleet.max_recoveries).unwrap_or(i32::MAX);
-        let lease = self.lease().as_secs_f64();
-        let suspects: Vec<Entry> =
-            postgres.fetch(|| sqlx::query_as(SUSPECTS).bind(tasks).bind(max).bind(lease)).await?;
+        let (postgres, fleet) = (&self.stores.postgres, &self.stores.config.fleet);
+        let suspects = rescan::suspects(postgres, fleet, tasks).await?;
         let mut finalized = 0;
-        for (job, place) in self.locate(provider, &suspects).await? {
-            if place != Place::Leased {
-                let query =
-                    || sqlx::query_as::<_, (i64,)>(FINALIZE).bind(job).bind(max).bind(lease);
-                let touched: Vec<_> =
-                    postgres.fetch(query).await?.into_iter().map(|(id,)| id).collect();
+        for (job, found) in self.locate(provider, &suspects).await? {
+            if found != Place::Leased {
+                let touched = rescan::finalize(postgres, fleet, job).await?;
                 if !touched.is_empty() {
                     tracing::warn!(job, "ended a job whose lease had expired for good");
                     finalized += 1;
@@ -156,23 +101,17 @@ impl Rescan {
         task: &str,
         all: bool,
     ) -> Result<usize, StoreError> {
-        let (postgres, lease) = (&self.stores.postgres, self.lease().as_secs_f64());
+        let (postgres, fleet) = (&self.stores.postgres, &self.stores.config.fleet);
         let mut after = self.cursors.remove(task).filter(|_| !all).unwrap_or(0);
         let mut restored = 0;
         loop {
-            let open: Vec<Entry> =
-                postgres.fetch(|| sqlx::query_as(OPEN_AFTER).bind(task).bind(after)).await?;
-            let places = self.locate(provider, &open).await?;
-            let missing: Vec<_> = places
-                .into_iter()
-                .filter(|(_, place)| *place == Place::Missing)
-                .map(|(job, _)| job)
-                .collect();
+            let open = rescan::open_after(postgres, task, after).await?;
+            let mut missing = self.locate(provider, &open).await?;
+            missing.retain(|(_, found)| *found == Place::Missing);
+            let missing: Vec<_> = missing.into_iter().map(|(job, _)| job).collect();
             if !missing.is_empty() {
                 // Most of these have merely ended since they were read.
-                let jobs = postgres
-                    .fetch(|| sqlx::query_as(STILL_OPEN).bind(&missing).bind(lease))
-                    .await?;
+                let jobs = rescan::still_open(postgres, fleet, &missing).await?;
                 restored += self.stores.apply(&jobs).await?;
             }
             let Some(last) = open.last().filter(|_| open.len() == BATCH) else { break };
@@ -197,9 +136,8 @@ impl Rescan {
             let job_of = |member: &str| parse_member(member).map(|(job, _)| job);
             let jobs: Vec<_> = members.iter().filter_map(|member| job_of(member)).collect();
             if !jobs.is_empty() {
-                let open =
-                    self.stores.postgres.fetch(|| sqlx::query_as(OPEN_AMONG).bind(&jobs)).await?;
-                let open: HashSet<i64> = open.into_iter().map(|(job,)| job).collect();
+                let open = rescan::open_among(&self.stores.postgres, &jobs).await?;
+                let open: HashSet<_> = open.into_iter().collect();
                 members.retain(|member| job_of(member).is_some_and(|job| !open.contains(&job)));
                 self.stores.redis.remove(provider, &members).await?;
                 removed += members.len();
@@ -218,11 +156,11 @@ impl Rescan {
     ) -> Result<Vec<(i64, Place)>, StoreError> {
         let queued: Vec<_> = entries.iter().filter(|entry| entry.due.is_some()).collect();
         let members: Vec<_> = queued.iter().map(|entry| entry.member()).collect();
-        let places = self.stores.redis.locate(provider, &members).await?;
-        Ok(queued.iter().map(|entry| entry.job).zip(places).collect())
+        let found = self.stores.redis.locate(provider, &members).await?;
+        Ok(queued.iter().map(|entry| entry.job).zip(found).collect())
     }
 }
 
 fn jobs_in(snapshot: &Snapshot) -> u64 {
-    snapshot.leases + snapshot.queues.iter().map(|queue| queue.total).sum::<u64>()
+    snapshot.leases + snapshot.queued()
 }

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::{FutureExt, future::BoxFuture};
 use rand::RngExt;
-use syncfleet_shared::{StoreError, metrics};
+use syncfleet_shared::{StoreError, Stores, metrics};
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 const AFTER_FAILURE: Duration = Duration::from_millis(500);
@@ -27,20 +27,32 @@ impl Pass {
 
 /// A service is safe on every replica at once, and safe to stop in the middle of a pass.
 pub trait Service: Send + 'static {
-    const NAME: &'static str;
-
     /// The time between passes.
     fn interval(&self) -> Duration;
 
     fn run_once(&mut self) -> impl Future<Output = Result<Pass, StoreError>> + Send;
 }
 
-pub async fn run<S: Service>(mut service: S, shutdown: CancellationToken) {
-    let passes = async {
+/// A service that keeps nothing between its passes, each of which says how much it handled.
+pub struct Every<F>(pub Duration, pub Stores, pub fn(Stores) -> F);
+
+impl<F: Future<Output = Result<usize, StoreError>> + Send + 'static> Service for Every<F> {
+    fn interval(&self) -> Duration {
+        self.0
+    }
+
+    async fn run_once(&mut self) -> Result<Pass, StoreError> {
+        self.2(self.1.clone()).await.map(Pass::of)
+    }
+}
+
+/// Goes on until it is dropped.
+pub fn run(name: &'static str, mut service: impl Service) -> BoxFuture<'static, ()> {
+    let passes = async move {
         loop {
             let began = Instant::now();
             let pass = service.run_once().await;
-            metrics::service_pass(S::NAME, pass.is_ok(), began.elapsed());
+            metrics::service_pass(name, pass.is_ok(), began.elapsed());
             let pause = match pass {
                 Ok(pass) => {
                     if pass.handled > 0 {
@@ -63,6 +75,5 @@ pub async fn run<S: Service>(mut service: S, shutdown: CancellationToken) {
             sleep(pause).await;
         }
     };
-    let span = tracing::info_span!("service", name = S::NAME);
-    shutdown.run_until_cancelled(passes.instrument(span)).await;
+    passes.instrument(tracing::info_span!("service", name)).boxed()
 }

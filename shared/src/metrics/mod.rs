@@ -5,102 +5,10 @@
 
 mod demand;
 mod fleet;
-mod freshness;
 mod process;
 pub mod samples;
+mod scrape;
 
-use std::time::Duration;
-
-use axum::{
-    http::header::CONTENT_TYPE,
-    response::{IntoResponse, Response},
-};
-use prometheus_client::{
-    encoding::text::{encode_eof, encode_registry},
-    metrics::{family::Family, gauge::Gauge},
-    registry::Registry,
-};
-use tokio::time::timeout;
-
-pub use self::{
-    freshness::{Freshness, freshness},
-    process::{ProviderMetrics, TaskMetrics, fenced_write, service_pass},
-};
-use crate::Stores;
-
-/// A scrape must answer while a store hangs, since that is when it is needed.
-const PATIENCE: Duration = Duration::from_secs(3);
-
-type Labels = Vec<(&'static str, String)>;
-
-fn labels(pairs: &[(&'static str, &str)]) -> Labels {
-    pairs.iter().map(|&(name, value)| (name, value.to_owned())).collect()
-}
-
-/// The answer to one scrape: its own gauges, and all that the process has counted.
-pub struct Scrape(Registry);
-
-pub async fn of_worker(stores: &Stores, slots: usize, slots_in_use: usize) -> Scrape {
-    let mut scrape = Scrape::new();
-    scrape.stores_up(stores).await;
-    scrape
-        .gauge("worker_slots", "Jobs that this worker can execute at once")
-        .set(&[], slots as f64);
-    scrape.gauge("worker_slots_in_use", "Slots that are taken").set(&[], slots_in_use as f64);
-    scrape
-}
-
-/// What a store cannot tell in time is left out, so that nobody takes it for zero.
-pub async fn of_coordinator(stores: &Stores) -> Scrape {
-    let mut scrape = Scrape::new();
-    let ((), state) =
-        tokio::join!(scrape.stores_up(stores), timeout(PATIENCE, fleet::State::read(stores)));
-    match state {
-        Ok(Ok(state)) => state.describe(&stores.config, &mut scrape),
-        Ok(Err(error)) if !error.is_outage() => tracing::error!(%error, "cannot read the metrics"),
-        _ => {}
-    }
-    scrape
-}
-
-impl Scrape {
-    fn new() -> Self {
-        Self(Registry::with_prefix("syncfleet"))
-    }
-
-    fn gauge(&mut self, name: &str, help: &str) -> Gauges {
-        let family = Family::default();
-        self.0.register(name, help, family.clone());
-        Gauges(family)
-    }
-
-    async fn stores_up(&mut self, stores: &Stores) {
-        let (postgres, redis) = tokio::join!(
-            timeout(PATIENCE, stores.postgres.ping()),
-            timeout(PATIENCE, stores.redis.ping()),
-        );
-        let up = self.gauge("store_up", "Whether the store answers this process");
-        up.set(&[("store", "postgresql")], matches!(postgres, Ok(Ok(()))));
-        up.set(&[("store", "redis")], matches!(redis, Ok(Ok(()))));
-    }
-}
-
-impl IntoResponse for Scrape {
-    fn into_response(self) -> Response {
-        let mut text = String::new();
-        // Writing to a string cannot fail.
-        let _ = encode_registry(&mut text, process::registry())
-            .and_then(|()| encode_registry(&mut text, &self.0))
-            .and_then(|()| encode_eof(&mut text));
-        let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-        ([(CONTENT_TYPE, format)], text).into_response()
-    }
-}
-
-struct Gauges(Family<Labels, Gauge<f64, std::sync::atomic::AtomicU64>>);
-
-impl Gauges {
-    fn set(&self, pairs: &[(&'static str, &str)], value: impl Into<f64>) {
-        self.0.get_or_create(&labels(pairs)).set(value.into());
-    }
-}
+pub use fleet::of_coordinator;
+pub use process::{ProviderMetrics, TaskMetrics, fenced_write, service_pass};
+pub use scrape::{Scrape, of_worker};

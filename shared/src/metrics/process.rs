@@ -14,7 +14,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Labels, labels, samples::Tally};
+use super::samples::Tally;
 use crate::{config::Provider, failure::Category};
 
 const SECONDS: [f64; 13] =
@@ -34,6 +34,12 @@ const CATEGORIES: [Category; 11] = [
     Category::Request,
     Category::Cancelled,
 ];
+
+pub(super) type Labels = Vec<(&'static str, String)>;
+
+pub(super) fn labels(pairs: &[(&'static str, &str)]) -> Labels {
+    pairs.iter().map(|&(name, value)| (name, value.to_owned())).collect()
+}
 
 type Sum = Counter<f64, AtomicU64>;
 type Durations = Family<Labels, Histogram, fn() -> Histogram>;

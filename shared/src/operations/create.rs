@@ -1,134 +1,27 @@
 //! Creating runs.
 
-use jiff::Timestamp;
-use serde_json::{Map, Value, json};
-
-use super::{OperationError, audit, route};
+use super::{OperationError, route};
 use crate::{
     Stores,
-    config::{Config, Kind, ParamsError, Task},
+    config::{Kind, Task},
     entry::Entry,
-    json,
-    postgres::{PostgresError, Tx},
-    scope,
+    postgres::{
+        PostgresError, Tx, audit,
+        runs::{self, Creation, NewRun, Origin},
+    },
 };
 
-const MAX_KEY_BYTES: usize = 1000;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Origin {
-    Schedule,
-    Startup,
-    Manual,
-    Enqueue,
-}
-
-impl Origin {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Schedule => "schedule",
-            Self::Startup => "startup",
-            Self::Manual => "manual",
-            Self::Enqueue => "enqueue",
-        }
-    }
-}
-
-/// A run that has been checked against its task.
-pub struct NewRun {
-    pub(super) params: String,
-    /// A sync's scope, or an action's lock.
-    pub(super) place: Option<String>,
-    idempotency_key: Option<String>,
-    run_at: Option<i64>,
-    options: Map<String, Value>,
-}
-
-impl NewRun {
-    pub fn new(
-        config: &Config,
-        task: &Task,
-        params: Map<String, Value>,
-    ) -> Result<Self, OperationError> {
-        let params = config.accept_params(task, params).map_err(|error| match error {
-            ParamsError::TooLarge { .. } => OperationError::TooLarge(error.to_string()),
-            _ => OperationError::Invalid(error.to_string()),
-        })?;
-        let place = match task.kind {
-            Kind::Sync => Some(scope::scope(&task.name, &params)),
-            Kind::Action => route::lock(task, &params)
-                .map_err(|failure| OperationError::Invalid(failure.message))?,
-        };
-        let params = json::to_json(&Value::Object(params));
-        Ok(Self { params, place, idempotency_key: None, run_at: None, options: Map::new() })
-    }
-
-    pub fn idempotency_key(mut self, key: Option<String>) -> Result<Self, OperationError> {
-        if key
-            .as_ref()
-            .is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len()) || key.contains('\0'))
-        {
-            let rule =
-                format!("an idempotency key takes 1 to {MAX_KEY_BYTES} bytes, none of them U+0000");
-            return Err(OperationError::Invalid(rule));
-        }
-        self.idempotency_key = key;
-        Ok(self)
-    }
-
-    pub fn run_at(mut self, time: Option<Timestamp>) -> Self {
-        self.run_at = time.filter(|time| *time > Timestamp::now()).map(Timestamp::as_microsecond);
-        self
-    }
-
-    /// Leaves out the task's `then`.
-    pub fn no_then(self, on: bool) -> Self {
-        self.option("no_then", on.then_some(json!(true)))
-    }
-
-    /// Ignores the watermark.
-    pub fn full(self, on: bool) -> Self {
-        self.option("full", on.then_some(json!(true)))
-    }
-
-    pub fn traceparent(self, traceparent: Option<&str>) -> Self {
-        self.option("traceparent", traceparent.map(Value::from))
-    }
-
-    fn option(mut self, name: &str, value: Option<Value>) -> Self {
-        self.options.extend(value.map(|value| (name.to_owned(), value)));
-        self
-    }
-
-    fn options(&self) -> Option<String> {
-        (!self.options.is_empty()).then(|| Value::from(self.options.clone()).to_string())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Creation {
-    Created(i64),
-    /// This run has the idempotency key.
-    Seen(i64),
-    /// This run has the scope's slot, or a retry of it is executing.
-    Active(i64),
-    /// This run is too recent for one at start-up to be needed.
-    Recent(i64),
-}
-
-impl Creation {
-    pub fn run(self) -> i64 {
-        let (Self::Created(run) | Self::Seen(run) | Self::Active(run) | Self::Recent(run)) = self;
-        run
-    }
+struct Queued {
+    run: i64,
+    due: i64,
+    scope_or_lock: Option<String>,
 }
 
 /// Runs of one task, inserted in the caller's transaction and announced after it has committed.
 pub struct Batch<'a> {
     task: &'a Task,
     origin: Origin,
-    /// Id, due time, and scope or lock.
-    queued: Vec<(i64, i64, Option<String>)>,
+    queued: Vec<Queued>,
     unrouted: bool,
 }
 
@@ -143,87 +36,38 @@ impl<'a> Batch<'a> {
         tx: &mut Tx,
         runs: &[NewRun],
     ) -> Result<Vec<Creation>, PostgresError> {
-        if self.task.kind == Kind::Action {
-            return self.insert_all(tx, runs).await;
-        }
-        if self.origin == Origin::Enqueue {
-            self.unrouted = true;
-            return self.insert_all(tx, runs).await;
-        }
+        let (task, origin, is_action) = (self.task, self.origin, self.task.kind == Kind::Action);
+        self.unrouted |= !is_action && origin == Origin::Enqueue;
+        let one_by_one = !is_action && origin != Origin::Enqueue;
         let mut creations = Vec::with_capacity(runs.len());
-        for run in runs {
-            if run.run_at.is_some() {
-                creations.extend(self.insert_all(tx, std::slice::from_ref(run)).await?);
-            } else {
-                creations.push(self.start_sync(tx, run).await?);
+        for runs in runs.chunks(if one_by_one { 1 } else { 5000 }) {
+            let (inserted, routed) = match runs {
+                [run] if one_by_one && run.run_at.is_none() => {
+                    (vec![runs::start_sync(tx, task, origin, run).await?], true)
+                }
+                _ => (runs::insert(tx, task, origin, runs).await?, is_action),
+            };
+            for (inserted, NewRun { scope_or_lock, .. }) in inserted.iter().zip(runs) {
+                if routed && let Creation::Created(run) = inserted.creation() {
+                    let scope_or_lock = scope_or_lock.clone();
+                    self.queued.push(Queued { run, due: inserted.due, scope_or_lock });
+                }
+                creations.push(inserted.creation());
             }
         }
         Ok(creations)
     }
 
-    async fn start_sync(&mut self, tx: &mut Tx, run: &NewRun) -> Result<Creation, PostgresError> {
-        let sql = "select run_id, verdict, syncfleet.millis(date_trunc('milliseconds', clock_timestamp()))
-                   from syncfleet.start_sync($1, $2, $3::jsonb, $4, $5, $6::jsonb, $7)";
-        let query = sqlx::query_as(sql)
-            .bind(&self.task.name)
-            .bind(&run.place)
-            .bind(&run.params)
-            .bind(self.origin.as_str())
-            .bind(&run.idempotency_key)
-            .bind(run.options())
-            .bind(!self.task.on_failure.is_empty());
-        let (id, verdict, due): (i64, String, i64) = tx.fetch_one(query).await?;
-        Ok(match verdict.as_str() {
-            "seen" => Creation::Seen(id),
-            "active" => Creation::Active(id),
-            "recent" => Creation::Recent(id),
-            _ => {
-                self.queued.push((id, due, run.place.clone()));
-                Creation::Created(id)
-            }
-        })
-    }
-
-    /// Actions go in ready for their queue. Syncs are left for routing, which gives them their turn.
-    async fn insert_all(
-        &mut self,
-        tx: &mut Tx,
-        runs: &[NewRun],
-    ) -> Result<Vec<Creation>, PostgresError> {
-        let sql = "select * from syncfleet.insert_runs($1, $2, $3, $4, $5, $6, $7, $8, $9)";
-        let routed = self.task.kind == Kind::Action;
-        let query = sqlx::query_as(sql)
-            .bind(&self.task.name)
-            .bind(self.origin.as_str())
-            .bind(routed)
-            .bind(!self.task.on_failure.is_empty())
-            .bind(runs.iter().map(|run| run.params.as_str()).collect::<Vec<_>>())
-            .bind(
-                runs.iter().map(|run| run.place.as_deref().filter(|_| routed)).collect::<Vec<_>>(),
-            )
-            .bind(runs.iter().map(|run| run.idempotency_key.as_deref()).collect::<Vec<_>>())
-            .bind(runs.iter().map(|run| run.run_at).collect::<Vec<_>>())
-            .bind(runs.iter().map(NewRun::options).collect::<Vec<_>>());
-        let rows: Vec<(i64, bool, i64)> = tx.fetch(query).await?;
-        let creation = |((id, created, due), run): ((i64, bool, i64), &NewRun)| {
-            if created && routed {
-                self.queued.push((id, due, run.place.clone()));
-            }
-            if created { Creation::Created(id) } else { Creation::Seen(id) }
-        };
-        Ok(rows.into_iter().zip(runs).map(creation).collect())
-    }
-
     /// Queues the runs. Call it once the transaction has committed; a coordinator mends any failure.
     pub async fn announce(self, stores: &Stores) {
         for batch in self.queued.chunks(5000) {
-            let entry = |(id, due, place): &(i64, i64, Option<String>)| {
+            let entry = |&Queued { run, due, ref scope_or_lock }| {
                 let (scope, lock) = match self.task.kind {
-                    Kind::Sync => (place.clone(), None),
-                    Kind::Action => (None, place.clone()),
+                    Kind::Sync => (scope_or_lock.clone(), None),
+                    Kind::Action => (None, scope_or_lock.clone()),
                 };
                 let task = self.task.name.clone();
-                Entry { job: *id, run: *id, task, scope, lock, due: Some(*due), ..Entry::default() }
+                Entry { job: run, run, task, scope, lock, due: Some(due), ..Entry::default() }
             };
             if !stores.announce(&batch.iter().map(entry).collect::<Vec<_>>()).await {
                 break;
@@ -243,17 +87,14 @@ pub async fn create(
 ) -> Result<Vec<Creation>, OperationError> {
     let mut tx = stores.postgres.begin().await?;
     let mut batch = Batch::new(task, origin);
-    let mut creations = Vec::with_capacity(runs.len());
-    for runs in runs.chunks(5000) {
-        creations.extend(batch.insert(&mut tx, runs).await?);
-    }
+    let creations = batch.insert(&mut tx, runs).await?;
     let mut created = Vec::new();
     for (creation, run) in creations.iter().zip(runs) {
         match *creation {
             Creation::Created(id) => created.push(id),
             Creation::Active(id) => {
                 tx.rollback().await;
-                let scope = run.place.clone().unwrap_or_default();
+                let scope = run.scope_or_lock.clone().unwrap_or_default();
                 return Err(if created.contains(&id) {
                     OperationError::Invalid(format!("{scope} is asked for twice"))
                 } else {

@@ -1,9 +1,9 @@
 //! Starting a new run from one that failed.
 
-use super::{OperationError, audit};
+use super::OperationError;
 use crate::{
     Stores,
-    postgres::{Tx, entries},
+    postgres::{Tx, audit},
 };
 
 /// Returns the new run. Asking twice returns the same one, so an action is never done twice.
@@ -16,7 +16,7 @@ pub async fn retry(stores: &Stores, run: i64, actor: &str) -> Result<i64, Operat
             return Err(error);
         }
     };
-    commit(stores, tx, &[retried]).await?;
+    stores.commit(tx, &[retried]).await?;
     Ok(retried)
 }
 
@@ -49,7 +49,7 @@ pub async fn retry_task(
                 Err(_) => {}
             }
         }
-        commit(stores, tx, &created).await?;
+        stores.commit(tx, &created).await?;
     }
     Ok(retried)
 }
@@ -70,11 +70,4 @@ async fn retry_in(tx: &mut Tx, run: i64, actor: &str) -> Result<i64, OperationEr
         }
         _ => Err(OperationError::no_run(run)),
     }
-}
-
-async fn commit(stores: &Stores, mut tx: Tx, runs: &[i64]) -> Result<(), OperationError> {
-    let entries = entries::within(&mut tx, runs).await?;
-    tx.commit().await?;
-    stores.announce(&entries).await;
-    Ok(())
 }

@@ -1,10 +1,10 @@
 //! The saved part of each provider's budget, which outlives Redis.
 
-use super::{Postgres, PostgresError};
+use super::{Postgres, Result, Tx, query};
 use crate::redis::Budget;
 
 /// The argument of the `restore` script.
-pub async fn load(postgres: &Postgres, provider: &str) -> Result<String, PostgresError> {
+pub async fn load(postgres: &Postgres, provider: &str) -> Result<String> {
     let sql = "
         select json_build_object(
             'paused', (select coalesce(string_agg(name, ' ' order by name), '') from syncfleet.pauses where paused),
@@ -17,16 +17,11 @@ pub async fn load(postgres: &Postgres, provider: &str) -> Result<String, Postgre
                 from syncfleet.quotas where provider = $1)
         )::text
         from (select) always left join syncfleet.budgets on provider = $1";
-    let rows: Vec<(String,)> = postgres.fetch(|| sqlx::query_as(sql).bind(provider)).await?;
-    Ok(rows.into_iter().map(|(saved,)| saved).collect())
+    postgres.fetch_one(|| query!(sql, provider)).await.map(|(saved,)| saved)
 }
 
 /// Keeps whichever is further along, so that workers can save in any order.
-pub async fn save(
-    postgres: &Postgres,
-    provider: &str,
-    budget: &Budget,
-) -> Result<(), PostgresError> {
+pub async fn save(postgres: &Postgres, provider: &str, budget: &Budget) -> Result<()> {
     let sql = "
         with hold as (
             insert into syncfleet.budgets as saved values ($1, $2, $3, $4)
@@ -39,16 +34,18 @@ pub async fn save(
         on conflict (provider, quota) do update
         set window_end_ms = excluded.window_end_ms, spent = excluded.spent
         where (saved.window_end_ms, saved.spent) < (excluded.window_end_ms, excluded.spent)";
-    let quotas = || budget.quotas.values();
-    let query = || {
-        sqlx::query_as::<_, ()>(sql)
-            .bind(provider)
-            .bind(budget.hold_until)
-            .bind(&budget.hold_reason)
-            .bind(budget.hold_version)
-            .bind(budget.quotas.keys().cloned().collect::<Vec<_>>())
-            .bind(quotas().map(|quota| quota.window_end).collect::<Vec<_>>())
-            .bind(quotas().map(|quota| quota.spent).collect::<Vec<_>>())
-    };
-    postgres.fetch(query).await.map(drop)
+    let Budget { hold_until, hold_reason, hold_version, quotas, .. } = budget;
+    let ids = Vec::from_iter(quotas.keys());
+    let (ends, spent): (Vec<_>, Vec<_>) =
+        quotas.values().map(|quota| (quota.window_end, quota.spent)).unzip();
+    let query =
+        || query!(sql, provider, hold_until, hold_reason, hold_version, &ids, &ends, &spent);
+    postgres.count(query).await.map(drop)
+}
+
+pub async fn clear_hold(tx: &mut Tx, provider: &str) -> Result<()> {
+    let sql = "insert into syncfleet.budgets as saved (provider, hold_version) values ($1, syncfleet.millis(now()))
+                   on conflict (provider) do update set hold_until_ms = 0, hold_reason = '',
+                       hold_version = greatest(saved.hold_version + 1, excluded.hold_version)";
+    tx.execute(query!(sql, provider)).await
 }

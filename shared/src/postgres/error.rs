@@ -1,5 +1,7 @@
 //! What can go wrong with PostgreSQL, and which of it passes.
 
+pub type Result<T, E = PostgresError> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 pub enum PostgresError {
     #[error("DATABASE_URL is not a PostgreSQL URL such as postgres://user:password@host/database")]

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use sqlx::types::Json;
+use sqlx::{AssertSqlSafe, types::Json};
 
-use super::{Postgres, PostgresError};
+use super::{Postgres, Result, query};
 use crate::limits::Limits;
 
 /// How often a worker says that it is alive. It counts as gone after three silences.
@@ -28,10 +28,7 @@ const NEWEST: &str = "
 ///
 /// A config dates from when its first living worker started, so a pod of the old config that
 /// restarts during a rollout does not bring back the old limits, while a rollback does.
-pub async fn beat(
-    postgres: &Postgres,
-    worker: &Presence<'_>,
-) -> Result<BTreeMap<String, Limits>, PostgresError> {
+pub async fn beat(postgres: &Postgres, worker: &Presence<'_>) -> Result<BTreeMap<String, Limits>> {
     let sql = format!(
         "with me as (
             insert into syncfleet.workers (id, config_hash, config_since, limits, tasks, concurrency, running, expires_at)
@@ -43,24 +40,19 @@ pub async fn beat(
             select * from me union all select * from syncfleet.workers where expires_at > now() and id <> $1
         ) {NEWEST}"
     );
-    let query = || {
-        sqlx::query_as(sqlx::AssertSqlSafe(sql.as_str()))
-            .bind(worker.id)
-            .bind(worker.config_hash)
-            .bind(Json(worker.limits))
-            .bind(worker.tasks)
-            .bind(worker.concurrency as i64)
-            .bind(worker.running as i64)
-            .bind(INTERVAL.as_secs_f64())
-    };
+    let Presence { id, config_hash, limits, tasks, .. } = *worker;
+    let (room, busy) = (worker.concurrency as i64, worker.running as i64);
+    let (sql, seconds) = (sql.as_str(), INTERVAL.as_secs_f64());
+    let query =
+        || query!(AssertSqlSafe(sql), id, config_hash, Json(limits), tasks, room, busy, seconds);
     Ok(readable(postgres.fetch(query).await?))
 }
 
 /// The limits in force. A provider that no live worker knows is missing.
-pub async fn limits(postgres: &Postgres) -> Result<BTreeMap<String, Limits>, PostgresError> {
+pub async fn limits(postgres: &Postgres) -> Result<BTreeMap<String, Limits>> {
     let sql =
         format!("with live as (select * from syncfleet.workers where expires_at > now()) {NEWEST}");
-    Ok(readable(postgres.fetch(|| sqlx::query_as(sqlx::AssertSqlSafe(sql.as_str()))).await?))
+    Ok(readable(postgres.fetch(|| query!(AssertSqlSafe(sql.as_str()))).await?))
 }
 
 /// Limits that only a later version can read leave this worker with its own.
@@ -69,7 +61,7 @@ fn readable(rows: Vec<(String, serde_json::Value)>) -> BTreeMap<String, Limits> 
     rows.into_iter().filter_map(parse).collect()
 }
 
-pub async fn leave(postgres: &Postgres, id: &str) -> Result<(), PostgresError> {
+pub async fn leave(postgres: &Postgres, id: &str) -> Result<()> {
     let sql = "delete from syncfleet.workers where id = $1";
-    postgres.fetch(|| sqlx::query_as::<_, ()>(sql).bind(id)).await.map(drop)
+    postgres.count(|| query!(sql, id)).await.map(drop)
 }

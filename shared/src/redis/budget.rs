@@ -169,6 +169,16 @@ pub struct Snapshot {
     pub queues: Vec<QueueDepth>,
 }
 
+impl Snapshot {
+    pub fn queued(&self) -> u64 {
+        self.queues.iter().map(|queue| queue.total).sum()
+    }
+
+    pub fn due(&self) -> u64 {
+        self.queues.iter().map(|queue| queue.due + queue.closing_due).sum()
+    }
+}
+
 impl Redis {
     /// `None` if the budget must be restored first. A batch that is sent again keeps its number.
     pub async fn admit(

@@ -1,35 +1,6 @@
 //! Why a provider's work waits, in words.
 
-use serde::Serialize;
-use utoipa::ToSchema;
-
-use super::{Provider, Time};
-
-#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
-pub struct Waiting {
-    pub reason: Reason,
-    /// For a person to read. It leaves out `until`.
-    pub message: String,
-    /// Null if no time is set.
-    pub until: Option<Time>,
-}
-
-/// More may be added.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Reason {
-    RedisUnavailable,
-    Paused,
-    Hold,
-    Quota,
-    Breaker,
-    NoWorker,
-    TaskPaused,
-    Concurrency,
-    Rate,
-    WorkersBusy,
-    NotDue,
-}
+use super::provider::{Provider, Reason, Waiting};
 
 /// What bears on the jobs that are due.
 #[derive(Default)]
@@ -39,7 +10,7 @@ pub(super) struct Circumstances {
     /// Tasks that no live worker has.
     pub unserved: Vec<String>,
     pub workers_full: bool,
-    /// Whether the rate's next slot is yet to come.
+    /// Whether the rate admits no call yet.
     pub paced: bool,
 }
 
@@ -102,10 +73,8 @@ fn longest_closure(provider: &Provider) -> Option<Waiting> {
 
 #[cfg(test)]
 mod tests {
-    use super::{
-        super::{Backlog, Hold, Quota, Rate},
-        *,
-    };
+    use super::*;
+    use crate::reports::{Backlog, Hold, Quota, Rate, Time};
 
     fn with_due_jobs() -> Provider {
         Provider {

@@ -1,6 +1,7 @@
 //! What the demo reads back from PostgreSQL.
 
 use sqlx::{AssertSqlSafe, PgConnection};
+use syncfleet_shared::reports::{Totals, totals};
 
 use super::{Error, archive::Season};
 
@@ -56,13 +57,8 @@ pub async fn league_table(database: &mut PgConnection, season: Season) -> sqlx::
 }
 
 pub async fn runs(database: &mut PgConnection) -> sqlx::Result<String> {
-    let sql = "
-        select count(*) filter (where state = 'succeeded'), count(*),
-            coalesce(sum((parts ->> 'total')::int), 0)
-        from syncfleet.runs";
-    let (succeeded, total, parts): (i64, i64, i64) =
-        sqlx::query_as(sql).fetch_one(database).await?;
-    Ok(format!("{succeeded} of {total} runs succeeded, fanning out into {parts} parts."))
+    let Totals { runs, succeeded, parts } = totals(database).await?;
+    Ok(format!("{succeeded} of {runs} runs succeeded, fanning out into {parts} parts."))
 }
 
 #[cfg(test)]

@@ -4,46 +4,26 @@ use maud::{Markup, html};
 use syncfleet_shared::{
     Stores,
     config::Config,
-    operations::offers,
-    reports::{self, Cause, Provider, Reason, SyncFilter, SyncScope, Task},
+    postgres::{PostgresError, offers},
+    reports::{self, FailedAction, Provider, Reason, SyncFilter, SyncScope, Task},
 };
 
 use super::{provider, syncs, tasks};
-use crate::{
-    api::problem::Problem,
-    dashboard::{
-        layout::Refusal,
-        session::Session,
-        widgets::{self, Button, Tone},
-        words,
-    },
+use crate::dashboard::{
+    session::Session,
+    widgets::{self, Button, Tone},
+    words,
 };
 
 const MOST_SCOPES: usize = 6;
 
-/// A sync's failures show in its scope. An action's would show nowhere, so those of the last day
-/// do here until they are retried.
-const FAILED_ACTIONS: &str = "
-    select task, count(*), (array_agg(error order by id desc))[1] from (
-        select id, task, scope, error, finished_at from syncfleet.jobs
-        where run_id is null and outcome <> 'succeeded' and outcome >= 'failed'
-          and (outcome, id) <= ('failed', 9223372036854775807)
-        order by outcome desc, id desc limit 1000
-    ) run
-    where scope is null and error is not null and finished_at > now() - interval '1 day'
-      and not exists (select from syncfleet.jobs where retry_of = run.id offset 0)
-    group by task order by task";
-
-const WORKERS: &str = "select count(*) from syncfleet.workers where expires_at > now()";
-
 pub struct Attention {
-    pub workers: i64,
+    pub workers: usize,
     tasks: Vec<Task>,
     scopes: Vec<SyncScope>,
     /// Whether more scopes are in trouble than are listed.
     pub more_scopes: bool,
-    /// Task, runs, and the latest error.
-    failed_actions: Vec<(String, i64, sqlx::types::Json<Cause>)>,
+    failed_actions: Vec<FailedAction>,
     uncertain_pairs: bool,
 }
 
@@ -56,16 +36,15 @@ struct Concern {
 }
 
 impl Attention {
-    pub async fn read(stores: &Stores) -> Result<Self, Refusal> {
+    pub async fn read(stores: &Stores) -> Result<Self, PostgresError> {
         let troubled = SyncFilter { troubled: true, ..SyncFilter::default() };
-        let (workers, tasks, scopes, failed_actions, uncertain) = tokio::join!(
-            stores.postgres.fetch(|| sqlx::query_as::<_, (i64,)>(WORKERS)),
+        let (standing, tasks, mut scopes, failed_actions, uncertain) = tokio::try_join!(
+            reports::standing(&stores.postgres),
             reports::tasks(stores),
             reports::syncs(stores, &troubled),
-            stores.postgres.fetch(|| sqlx::query_as(FAILED_ACTIONS)),
-            offers::uncertain_offers(stores, 1),
-        );
-        let mut scopes = scopes?;
+            reports::failed_actions(&stores.postgres),
+            offers::uncertain(&stores.postgres, 1),
+        )?;
         // A sync that has yet to have its first outcome is not late.
         scopes.items.retain(|sync| {
             sync.status != "never_synced" && stores.config.tasks.contains_key(&sync.task)
@@ -73,14 +52,9 @@ impl Attention {
         scopes.items.sort_by_key(|sync| (sync.status != "failed", sync.last_success_at));
         let more_scopes = scopes.items.len() > MOST_SCOPES || scopes.next.is_some();
         scopes.items.truncate(MOST_SCOPES);
-        Ok(Self {
-            workers: workers?.pop().unwrap_or_default().0,
-            tasks: tasks?,
-            scopes: scopes.items,
-            more_scopes,
-            failed_actions: failed_actions?,
-            uncertain_pairs: !uncertain.map_err(Problem::from)?.is_empty(),
-        })
+        let (workers, uncertain_pairs) = (standing.workers.len(), !uncertain.is_empty());
+        let scopes = scopes.items;
+        Ok(Self { workers, tasks, scopes, more_scopes, failed_actions, uncertain_pairs })
     }
 
     /// How many concerns there are, and their list: causes before what they cause.
@@ -165,7 +139,7 @@ impl Attention {
     }
 
     fn of_actions(&self, session: &Session, config: &Config) -> Vec<Concern> {
-        let concern = |(task, runs, error): &(String, i64, sqlx::types::Json<Cause>)| Concern {
+        let concern = |FailedAction { task, runs, error }: &FailedAction| Concern {
             id: format!("failed-{task}"),
             tone: Tone::Bad,
             what: html! {

@@ -22,7 +22,7 @@ pub struct Filters {
 
 pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<Filters>) -> Shown {
     let Filters { cursor } = asked?.0;
-    let entries = reports::audit(&stores, cursor, Limit::default()).await?;
+    let entries = reports::audit(&stores.postgres, cursor, Limit::default()).await?;
     let zone = &stores.config.fleet.timezone;
     let content = html! {
         div.heading { h1 { "Audit log" } }

@@ -5,7 +5,8 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
-    operations::offers::{self, OpenOffer, UncertainOffer},
+    operations::offers::open_offers,
+    postgres::offers::{self, OpenOffer, UncertainOffer},
     reports::{Limit, List, Time},
 };
 
@@ -28,11 +29,9 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<F
     let Filters { name, cursor } = asked?.0;
     let (matches, limit) = (&stores.config.matches, Limit::default());
     let name = name.or_else(|| matches.keys().next().cloned());
-    let uncertain = offers::uncertain_offers(&stores, limit.and_one()).await?;
+    let uncertain = offers::uncertain(&stores.postgres, limit.and_one()).await?;
     let open = match &name {
-        Some(name) => {
-            offers::open_offers(&stores, name, cursor.unwrap_or(0), limit.and_one()).await?
-        }
+        Some(name) => open_offers(&stores, name, cursor.unwrap_or(0), limit.and_one()).await?,
         None => Vec::new(),
     };
     let open = List::page(open, limit, |offer| offer.place.to_string());

@@ -6,11 +6,9 @@ use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
     config::DEFAULT_QUEUE,
-    metrics::{
-        Freshness, freshness,
-        samples::{self, STEP},
-    },
-    reports::{self, Backlog, Provider, Time},
+    metrics::samples::STEP,
+    postgres::samples,
+    reports::{self, Backlog, Freshness, Provider, Time},
 };
 
 use super::{Asked, attention::Attention, provider};
@@ -40,15 +38,13 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<C
         .find(|(name, _)| chosen.as_ref().is_none_or(|chosen| chosen == name))
         .ok_or_else(|| Problem::malformed("the window is 10m, 1h or 6h"))?;
     let step = STEP * samples;
-    let (providers, syncs, attention, columns, latest) = tokio::join!(
+    let (mut providers, syncs, attention, columns, latest) = tokio::try_join!(
         reports::providers(&stores),
-        freshness(&stores),
+        reports::freshness(&stores.postgres, &stores.config),
         Attention::read(&stores),
         samples::columns(&stores.postgres, step, COLUMNS),
         samples::columns(&stores.postgres, STEP, provider::SAMPLES_A_MINUTE + 1),
-    );
-    let (mut providers, syncs, attention) = (providers?, syncs?, attention?);
-    let (columns, latest) = (columns?, latest?);
+    )?;
     providers.sort_by_key(|provider| provider.name == DEFAULT_QUEUE);
 
     let (concerns, list) = attention.list(&session, &stores.config, &providers);
@@ -83,7 +79,7 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<C
     Ok(page(&session, "Overview", &title, content))
 }
 
-fn totals(providers: &[Provider], workers: i64) -> Markup {
+fn totals(providers: &[Provider], workers: usize) -> Markup {
     // A sum that left out a provider whose Redis is away would look like good news.
     let sum = |part: fn(Backlog) -> u64| {
         let sum: Option<u64> = providers.iter().map(|provider| provider.backlog.map(part)).sum();

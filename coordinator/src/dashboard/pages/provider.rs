@@ -5,7 +5,7 @@ use std::time::Duration;
 use maud::{Markup, html};
 use syncfleet_shared::{
     config::{Config, DEFAULT_QUEUE},
-    metrics::samples::Column,
+    postgres::samples::Column,
     reports::{BreakerState, Provider, Quota, Reason, Waiting},
 };
 

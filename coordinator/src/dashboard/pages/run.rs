@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 use syncfleet_shared::{
     Stores,
-    reports::{self, ExactJson, Job, Reason, Run, RunDetail, RunState, Waiting},
+    reports::{self, ExactJson, Job, Reason, Run, RunDetail, RunState, Survey, Waiting},
 };
 
 use super::{provider, timeline};
@@ -20,10 +20,6 @@ use crate::{
 };
 
 const MOST_JSON_BYTES: usize = 20_000;
-
-const PAUSED_AND_SERVED: &str = "
-    select exists (select from syncfleet.pauses where name = $1 and paused),
-           exists (select from syncfleet.workers where expires_at > now() and $1 = any(tasks))";
 
 pub async fn show(
     session: Session,
@@ -113,14 +109,11 @@ async fn why_it_waits(
         let what = if run.state == RunState::Queued { "It" } else { "Its next attempt" };
         return Ok(Some(html! { p { (what) " is due " (widgets::time(time)) "." } }));
     }
-    let query = || sqlx::query_as::<_, (bool, bool)>(PAUSED_AND_SERVED).bind(&run.task);
-    let (standing, providers) =
-        tokio::join!(stores.postgres.fetch(query), reports::providers(stores));
-    let ((paused, served), providers) = (standing?.pop().unwrap_or_default(), providers?);
-    if paused {
+    let Survey { providers, standing, .. } = reports::survey(stores).await?;
+    if standing.is_paused(&run.task) {
         let resume = Button::pause_or_resume(session, &run.task, true);
         return Ok(Some(html! { p { b { (run.task) } " is paused." } (resume) }));
-    } else if !served {
+    } else if !standing.is_served(&run.task) {
         return Ok(Some(html! { p { "No live worker has " b { (run.task) } "." } }));
     }
     Ok(provider::of_task(&stores.config, &providers, &run.task).and_then(|provider| {

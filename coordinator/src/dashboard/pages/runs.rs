@@ -34,7 +34,7 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<F
         cursor,
         ..RunFilter::default()
     };
-    let runs = reports::runs(&stores, &filter).await?;
+    let runs = reports::runs(&stores.postgres, &filter).await?;
 
     let query = |state: Option<RunState>| {
         [("task", task.as_str()), ("scope", &scope), ("state", state.map_or("", RunState::as_str))]

@@ -72,7 +72,7 @@ pub async fn show(
     })?;
     let limit = LATEST_RUNS.try_into().unwrap_or_default();
     let filter = RunFilter { task: Some(name.clone()), limit, ..RunFilter::default() };
-    let latest = reports::runs(&stores, &filter).await?.items;
+    let latest = reports::runs(&stores.postgres, &filter).await?.items;
 
     let fact = |name: &str, value: Markup| html! { div { dt { (name) } dd { (value) } } };
     let content = html! {

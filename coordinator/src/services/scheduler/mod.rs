@@ -4,27 +4,25 @@
 //! the schedule's row, creates the runs, records the instant and moves the row on; a coordinator
 //! that dies halfway leaves the instant to another. Time comes from PostgreSQL.
 
-mod plan;
-mod records;
+mod instants;
 mod tick;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-pub use records::Pruner;
 use syncfleet_shared::{
     StoreError, Stores,
-    config::{Kind, Schedule, Task, Trigger},
+    config::{Kind, Trigger},
     operations::{Batch, Origin},
-    postgres::{PostgresError, Tx},
-    scope,
+    postgres::{
+        PostgresError, Tx,
+        schedules::{self, Skip},
+    },
 };
 
-use self::{
-    plan::Plan,
-    records::{Record, Skip},
-};
-use crate::services::service::{Pass, Service};
+use self::instants::Instants;
+pub use self::tick::Scheduled;
+use super::service::{Pass, Service};
 
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Bounds the harm if PostgreSQL's clock jumps, or this machine sleeps.
@@ -37,10 +35,7 @@ const BETWEEN_STARTUPS: SignedDuration = SignedDuration::from_mins(10);
 
 pub struct Scheduler {
     stores: Stores,
-    task: Arc<Task>,
-    schedule: Schedule,
-    /// Identifies the schedule within its task, across configs.
-    name: String,
+    scheduled: Scheduled,
     /// When this coordinator first looked.
     started: Option<Timestamp>,
     sleep: Duration,
@@ -49,18 +44,13 @@ pub struct Scheduler {
 impl Scheduler {
     /// One for each schedule in the config.
     pub fn all(stores: &Stores) -> Vec<Self> {
-        let mut all = Vec::new();
-        for task in stores.config.tasks.values() {
-            all.extend(task.schedules.iter().zip(names(task)).map(|(schedule, name)| Self {
-                stores: stores.clone(),
-                task: task.clone(),
-                schedule: schedule.clone(),
-                name,
-                started: None,
-                sleep: LONGEST_SLEEP,
-            }));
-        }
-        all
+        let new = |scheduled| Self {
+            stores: stores.clone(),
+            scheduled,
+            started: None,
+            sleep: LONGEST_SLEEP,
+        };
+        Scheduled::all(&stores.config).into_iter().map(new).collect()
     }
 
     /// Handles the next instant if it has come, and says how long to wait before looking again.
@@ -69,24 +59,25 @@ impl Scheduler {
         tx: &mut Tx,
         batch: &mut Batch<'_>,
     ) -> Result<Duration, PostgresError> {
-        let now = records::now(tx).await?;
+        let now = schedules::now(tx).await?;
         let started = *self.started.get_or_insert(now);
-        let first = self.schedule.trigger.next_after(now).unwrap_or(Timestamp::MAX);
-        let due = self.register(tx, first).await?;
+        let Scheduled { schedule, row, .. } = &self.scheduled;
+        let first = schedule.trigger.next_after(now).unwrap_or(Timestamp::MAX);
+        let due = row.register(tx, first).await?;
         if due > now {
             return Ok(due.duration_since(now).unsigned_abs().clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
         }
-        if !self.lock(tx, due).await? {
+        if !row.lock(tx, due).await? {
             return Ok(WHILE_TAKEN);
         }
-        let plan = Plan::new(&self.schedule, due, now, started);
-        if let Some((last, instants)) = plan.missed {
-            self.record(tx, last, &[Record::skipped(&self.name, Skip::Missed(instants))]).await?;
+        let Instants { missed, run, next } = Instants::new(schedule, due, now, started);
+        if let Some((last, instants)) = missed {
+            row.skip(tx, last, Skip::Missed(instants)).await?;
         }
-        if let Some(instant) = plan.run {
-            self.tick(tx, batch, instant).await?;
+        if let Some(instant) = run {
+            self.scheduled.tick(tx, batch, instant).await?;
         }
-        self.advance(tx, plan.next).await?;
+        row.advance(tx, next).await?;
         Ok(Duration::ZERO)
     }
 
@@ -96,20 +87,19 @@ impl Scheduler {
         tx: &mut Tx,
         batch: &mut Batch<'_>,
     ) -> Result<Duration, PostgresError> {
-        let allowed = self.await_turn(tx).await?;
-        let now = records::now(tx).await?;
-        if self.task.kind == Kind::Action && now < allowed {
-            self.record(tx, now, &[Record::skipped(&self.name, Skip::Recent(None))]).await?;
-        } else if self.tick(tx, batch, now).await? > 0 {
-            self.advance(tx, now.checked_add(BETWEEN_STARTUPS).unwrap_or(now)).await?;
+        let Scheduled { task, row, .. } = &self.scheduled;
+        let allowed = row.await_turn(tx).await?;
+        let now = schedules::now(tx).await?;
+        if task.kind == Kind::Action && now < allowed {
+            row.skip(tx, now, Skip::Recent(None)).await?;
+        } else if self.scheduled.tick(tx, batch, now).await? > 0 {
+            row.advance(tx, now.checked_add(BETWEEN_STARTUPS).unwrap_or(now)).await?;
         }
         Ok(Duration::MAX)
     }
 }
 
 impl Service for Scheduler {
-    const NAME: &'static str = "scheduler";
-
     fn interval(&self) -> Duration {
         self.sleep.min(LONGEST_SLEEP)
     }
@@ -118,8 +108,8 @@ impl Service for Scheduler {
         if self.sleep == Duration::MAX {
             return Ok(Pass::default());
         }
-        let (task, lease) = (self.task.clone(), self.stores.config.fleet.lease.ttl());
-        let is_startup = matches!(self.schedule.trigger, Trigger::OnStart);
+        let (task, lease) = (self.scheduled.task.clone(), self.stores.config.fleet.lease.ttl());
+        let is_startup = matches!(self.scheduled.schedule.trigger, Trigger::OnStart);
         let mut batch =
             Batch::new(&task, if is_startup { Origin::Startup } else { Origin::Schedule });
         let mut tx = self.stores.postgres.begin_with(lease, Some(STATEMENT_TIMEOUT)).await?;
@@ -127,29 +117,9 @@ impl Service for Scheduler {
             true => self.on_start(&mut tx, &mut batch).await,
             false => self.on_time(&mut tx, &mut batch).await,
         };
-        let sleep = match handled {
-            Ok(sleep) => sleep,
-            Err(error) => {
-                tx.abandon(&error).await;
-                return Err(error.into());
-            }
-        };
-        tx.commit().await?;
+        let sleep = tx.conclude(handled).await?;
         batch.announce(&self.stores).await;
         self.sleep = sleep;
         Ok(Pass::of(usize::from(sleep.is_zero())))
     }
-}
-
-/// A name for each of a task's schedules. `when` is left out, so editing it loses no instant.
-fn names(task: &Task) -> Vec<String> {
-    let name = |schedule: &Schedule| scope::scope(&schedule.trigger.to_string(), &schedule.params);
-    let plain = Vec::from_iter(task.schedules.iter().map(name));
-    let numbered = plain.iter().enumerate().map(|(index, name)| {
-        match plain[..index].iter().filter(|earlier| *earlier == name).count() {
-            0 => name.clone(),
-            earlier => format!("{name} ({})", earlier + 1),
-        }
-    });
-    numbered.collect()
 }

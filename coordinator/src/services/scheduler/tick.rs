@@ -1,21 +1,20 @@
 //! One instant of one schedule: ask `when`, then start a run for each set of params.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use syncfleet_shared::{
+    config::{Config, Schedule, Task},
     failure::{Category, Failure},
     json::Map,
     operations::{Batch, Creation, NewRun},
-    postgres::{PostgresError, Tx},
+    postgres::{
+        PostgresError, Tx,
+        schedules::{self, Record, ScheduleRow, Skip},
+    },
     scope,
     sql::{Sql, SqlError},
     template::Context,
-};
-
-use super::{
-    Scheduler,
-    records::{Record, Skip},
 };
 
 const MAX_RUNS: usize = 10_000;
@@ -23,9 +22,28 @@ const MAX_RUNS: usize = 10_000;
 /// Params by scope. Coordinators lock scopes in this order, so they cannot deadlock each other.
 type Wanted = BTreeMap<String, Map>;
 
-impl Scheduler {
+/// One schedule of a task.
+pub struct Scheduled {
+    config: Arc<Config>,
+    pub task: Arc<Task>,
+    pub schedule: Schedule,
+    pub row: ScheduleRow,
+}
+
+impl Scheduled {
+    pub fn all(config: &Arc<Config>) -> Vec<Self> {
+        let mut all = Vec::new();
+        for task in config.tasks.values() {
+            for (schedule, name) in task.schedules.iter().cloned().zip(names(task)) {
+                let row = ScheduleRow { task: task.name.clone(), name };
+                all.push(Self { config: config.clone(), task: task.clone(), schedule, row });
+            }
+        }
+        all
+    }
+
     /// Returns how many runs it started.
-    pub(super) async fn tick(
+    pub async fn tick(
         &self,
         tx: &mut Tx,
         batch: &mut Batch<'_>,
@@ -35,39 +53,41 @@ impl Scheduler {
             Ok(wanted) if !wanted.is_empty() => wanted,
             nothing => {
                 let skip = nothing.map_or_else(Skip::Error, |_| Skip::NoRows);
-                self.record(tx, instant, &[Record::skipped(&self.name, skip)]).await?;
+                self.row.skip(tx, instant, skip).await?;
                 return Ok(0);
             }
         };
-        let ours = self.claim(tx, instant, wanted.keys().collect()).await?;
+        let ours = self.row.claim(tx, instant, wanted.keys().collect()).await?;
+        let record = |subject, outcome| Record { subject, outcome };
         let (mut records, mut scopes, mut runs) = (Vec::new(), Vec::new(), Vec::new());
         for (scope, params) in wanted.into_iter().filter(|(scope, _)| ours.contains(scope)) {
-            match NewRun::new(&self.stores.config, &self.task, params) {
+            match NewRun::new(&self.config, &self.task, params) {
                 Ok(run) => {
                     scopes.push(scope);
                     runs.push(run);
                 }
-                Err(error) => records.push(Record::skipped(&scope, Skip::Error(error.to_string()))),
+                Err(error) => records.push(record(scope, Err(Skip::Error(error.to_string())))),
             }
         }
-        for (scope, creation) in scopes.iter().zip(batch.insert(tx, &runs).await?) {
-            records.push(match creation {
-                Creation::Created(run) | Creation::Seen(run) => Record::started(scope, run),
-                Creation::Active(run) => Record::skipped(scope, Skip::Active(run)),
-                Creation::Recent(run) => Record::skipped(scope, Skip::Recent(Some(run))),
-            });
+        for (scope, creation) in scopes.into_iter().zip(batch.insert(tx, &runs).await?) {
+            let outcome = match creation {
+                Creation::Created(run) | Creation::Seen(run) => Ok(run),
+                Creation::Active(run) => Err(Skip::Active(run)),
+                Creation::Recent(run) => Err(Skip::Recent(Some(run))),
+            };
+            records.push(record(scope, outcome));
         }
-        self.record(tx, instant, &records).await?;
+        self.row.record(tx, instant, &records).await?;
         Ok(records.iter().filter(|record| record.outcome.is_ok()).count())
     }
 
     /// The inner error is a fault of `when`, and skips the instant. The outer one leaves it waiting.
     async fn wanted(&self, tx: &mut Tx) -> Result<Result<Wanted, String>, PostgresError> {
-        let params = self.stores.config.schedule_params(&self.task, &self.schedule);
+        let params = self.config.schedule_params(&self.task, &self.schedule);
         let Some(when) = &self.schedule.when else {
             return Ok(Ok([(scope::scope(&self.task.name, &params), params)].into()));
         };
-        tx.fetch(sqlx::query_as::<_, ()>("savepoint before_when")).await?;
+        schedules::savepoint(tx).await?;
         let fault = match self.ask(tx, when, &params).await {
             Ok(wanted) => return Ok(Ok(wanted)),
             Err(SqlError::Failed(failure)) => failure.message,
@@ -76,7 +96,7 @@ impl Scheduler {
                 error => error.to_string(),
             },
         };
-        tx.fetch(sqlx::query_as::<_, ()>("rollback to savepoint before_when")).await?;
+        schedules::back_to_savepoint(tx).await?;
         Ok(Err(format!("`when` failed: {fault}")))
     }
 
@@ -99,4 +119,17 @@ impl Scheduler {
         }
         Ok(wanted)
     }
+}
+
+/// A name for each of a task's schedules. `when` is left out, so editing it loses no instant.
+fn names(task: &Task) -> Vec<String> {
+    let name = |schedule: &Schedule| scope::scope(&schedule.trigger.to_string(), &schedule.params);
+    let plain = Vec::from_iter(task.schedules.iter().map(name));
+    let numbered = plain.iter().enumerate().map(|(index, name)| {
+        match plain[..index].iter().filter(|earlier| *earlier == name).count() {
+            0 => name.clone(),
+            earlier => format!("{name} ({})", earlier + 1),
+        }
+    });
+    numbered.collect()
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Limit, List, Time, read};
-use crate::{Stores, postgres::PostgresError};
+use crate::postgres::{Postgres, Result, query};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct AuditEntry {
@@ -22,12 +22,12 @@ pub struct AuditEntry {
 
 /// Newest first, from below the id `cursor`.
 pub async fn audit(
-    stores: &Stores,
+    postgres: &Postgres,
     cursor: Option<i64>,
     limit: Limit,
-) -> Result<List<AuditEntry>, PostgresError> {
+) -> Result<List<AuditEntry>> {
     let sql = "select to_json(audit) from syncfleet.audit where id < $1 order by id desc limit $2";
-    let query = sqlx::query_as(sql).bind(cursor.unwrap_or(i64::MAX)).bind(limit.and_one());
-    let entries = read(&stores.postgres, query).await?;
+    let query = query!(sql, cursor.unwrap_or(i64::MAX), limit.and_one());
+    let entries = read::json(postgres, query).await?;
     Ok(List::page(entries, limit, |entry: &AuditEntry| entry.id.to_string()))
 }

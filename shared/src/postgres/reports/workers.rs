@@ -1,14 +1,10 @@
 //! The live workers and their leases.
 
-use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Time, read};
-use crate::{Stores, postgres::PostgresError};
-
-/// For each provider.
-const MOST_LEASES: usize = 1000;
+use crate::postgres::{Postgres, Result, query};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Worker {
@@ -50,12 +46,11 @@ const WORKERS: &str = "
         from syncfleet.workers left join leases on worker = id where expires_at > now()
     ) report order by started_at, id";
 
-/// Oldest first.
-pub async fn workers(stores: &Stores) -> Result<Vec<Worker>, PostgresError> {
-    // Redis says which jobs are leased, since PostgreSQL would have to read its whole backlog.
-    let asked = stores.queues().into_keys().map(|queue| stores.redis.leases(queue, MOST_LEASES));
-    let leases: Result<Vec<_>, _> = join_all(asked).await.into_iter().collect();
-    let answered = leases.is_ok();
-    let (jobs, expiries): (Vec<_>, Vec<_>) = leases.into_iter().flatten().flatten().unzip();
-    read(&stores.postgres, sqlx::query_as(WORKERS).bind(jobs).bind(expiries).bind(answered)).await
+/// `leases` are jobs with their expiries, if Redis has told them.
+pub async fn live_workers(
+    postgres: &Postgres,
+    leases: Option<Vec<(i64, i64)>>,
+) -> Result<Vec<Worker>> {
+    let (jobs, expiries): (Vec<_>, Vec<_>) = leases.iter().flatten().copied().unzip();
+    read::json(postgres, query!(WORKERS, jobs, expiries, leases.is_some())).await
 }

@@ -1,6 +1,6 @@
 //! The record of who did what by hand, written in the transaction that does it.
 
-use crate::postgres::{PostgresError, Tx};
+use super::{Result, Tx, query};
 
 /// One entry for each run, or a single one if there are none.
 pub async fn record(
@@ -9,10 +9,8 @@ pub async fn record(
     operation: &str,
     name: &str,
     runs: &[i64],
-) -> Result<(), PostgresError> {
+) -> Result<()> {
     let sql = "insert into syncfleet.audit (actor, operation, name, run_id)
                select $1, $2, $3, run from (select) always left join unnest($4::bigint[]) run on true";
-    tx.fetch(sqlx::query_as::<_, ()>(sql).bind(actor).bind(operation).bind(name).bind(runs))
-        .await
-        .map(drop)
+    tx.execute(query!(sql, actor, operation, name, runs)).await
 }

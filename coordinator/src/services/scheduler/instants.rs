@@ -10,7 +10,7 @@ const TOO_LATE: SignedDuration = SignedDuration::from_mins(1);
 const START_MARGIN: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Debug, PartialEq)]
-pub struct Plan {
+pub struct Instants {
     /// The last missed instant, and how many there are.
     pub missed: Option<(Timestamp, usize)>,
     pub run: Option<Timestamp>,
@@ -18,32 +18,32 @@ pub struct Plan {
     pub next: Timestamp,
 }
 
-impl Plan {
+impl Instants {
     /// `due` is the first instant not yet handled, and `started` is when this coordinator was.
     pub fn new(schedule: &Schedule, due: Timestamp, now: Timestamp, started: Timestamp) -> Self {
-        let mut plan = Self { missed: None, run: None, next: due };
+        let mut instants = Self { missed: None, run: None, next: due };
         for count in 1..=BATCH {
-            let instant = plan.next;
+            let instant = instants.next;
             if instant > now {
                 break;
             }
-            plan.next = schedule.trigger.next_after(instant).unwrap_or(Timestamp::MAX);
+            instants.next = schedule.trigger.next_after(instant).unwrap_or(Timestamp::MAX);
             let runs = match schedule.missed {
                 Missed::All => true,
-                Missed::Latest => plan.next > now,
+                Missed::Latest => instants.next > now,
                 Missed::Skip => {
-                    plan.next > now
+                    instants.next > now
                         && now.duration_since(instant) <= TOO_LATE
                         && started.duration_since(instant) <= START_MARGIN
                 }
             };
             if runs {
-                plan.run = Some(instant);
+                instants.run = Some(instant);
                 break;
             }
-            plan.missed = Some((instant, count));
+            instants.missed = Some((instant, count));
         }
-        plan
+        instants
     }
 }
 
@@ -60,36 +60,41 @@ mod tests {
     }
 
     /// Every 100 seconds, with the instant at 100 due.
-    fn plan(missed: Missed, now: i64, started: i64) -> Plan {
+    fn instants(missed: Missed, now: i64, started: i64) -> Instants {
         let (trigger, (key, params, when)) =
             (Trigger::Every(Duration::from_secs(100)), Default::default());
-        Plan::new(&Schedule { key, trigger, params, missed, when }, at(100), at(now), at(started))
+        Instants::new(
+            &Schedule { key, trigger, params, missed, when },
+            at(100),
+            at(now),
+            at(started),
+        )
     }
 
     #[test]
     fn an_instant_on_time_runs_under_every_policy() {
         for missed in [Missed::Latest, Missed::Skip, Missed::All] {
             assert_eq!(
-                plan(missed, 105, 0),
-                Plan { missed: None, run: Some(at(100)), next: at(200) }
+                instants(missed, 105, 0),
+                Instants { missed: None, run: Some(at(100)), next: at(200) }
             );
         }
     }
 
     #[test]
     fn after_an_outage_the_policy_decides() {
-        let latest = Plan { missed: Some((at(200), 2)), run: Some(at(300)), next: at(400) };
-        assert_eq!(plan(Missed::Latest, 310, 310), latest);
-        let skip = Plan { missed: Some((at(300), 3)), run: None, next: at(400) };
-        assert_eq!(plan(Missed::Skip, 310, 310), skip);
-        assert_eq!(plan(Missed::Skip, 370, 0), skip);
-        let all = Plan { missed: None, run: Some(at(100)), next: at(200) };
-        assert_eq!(plan(Missed::All, 310, 310), all);
+        let latest = Instants { missed: Some((at(200), 2)), run: Some(at(300)), next: at(400) };
+        assert_eq!(instants(Missed::Latest, 310, 310), latest);
+        let skip = Instants { missed: Some((at(300), 3)), run: None, next: at(400) };
+        assert_eq!(instants(Missed::Skip, 310, 310), skip);
+        assert_eq!(instants(Missed::Skip, 370, 0), skip);
+        let all = Instants { missed: None, run: Some(at(100)), next: at(200) };
+        assert_eq!(instants(Missed::All, 310, 310), all);
     }
 
     #[test]
     fn a_long_outage_is_worked_off_in_batches() {
-        let first = Plan { missed: Some((at(100_000), BATCH)), run: None, next: at(100_100) };
-        assert_eq!(plan(Missed::Latest, 9_000_000, 0), first);
+        let first = Instants { missed: Some((at(100_000), BATCH)), run: None, next: at(100_100) };
+        assert_eq!(instants(Missed::Latest, 9_000_000, 0), first);
     }
 }

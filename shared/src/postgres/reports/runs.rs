@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
-use sqlx::AssertSqlSafe;
+use sqlx::{AssertSqlSafe, types::Json};
 use utoipa::ToSchema;
 
 use super::{Cause, ExactJson, Limit, List, Time, read};
-use crate::{Stores, operations::OperationError, postgres::PostgresError};
+use crate::postgres::{Postgres, Result, query};
 
 /// One execution of a task with its params.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -182,33 +182,21 @@ impl RunFilter {
     }
 }
 
-pub async fn runs(stores: &Stores, filter: &RunFilter) -> Result<List<Run>, PostgresError> {
+pub async fn runs(postgres: &Postgres, filter: &RunFilter) -> Result<List<Run>> {
     let sql = format!(
         "select to_json(runs) from syncfleet.runs
          where id = any(array(select id from (({})) found order by id desc limit $4))
          order by id desc",
         filter.sources().join(") union all (")
     );
-    let query = sqlx::query_as(AssertSqlSafe(sql))
-        .bind(&filter.task)
-        .bind(&filter.scope)
-        .bind(filter.cursor.unwrap_or(i64::MAX))
-        .bind(filter.limit.and_one());
-    let runs = read(&stores.postgres, query).await?;
+    let (cursor, limit) = (filter.cursor.unwrap_or(i64::MAX), filter.limit.and_one());
+    let query = query!(AssertSqlSafe(sql), &filter.task, &filter.scope, cursor, limit);
+    let runs = read::json(postgres, query).await?;
     Ok(List::page(runs, filter.limit, |run: &Run| run.id.to_string()))
 }
 
 /// The runs in the order of `ids`. One that does not exist is left out.
-pub async fn runs_by_id(stores: &Stores, ids: &[i64]) -> Result<Vec<Run>, PostgresError> {
-    let query = || sqlx::query_as("select syncfleet.runs_as_json($1)").bind(ids);
-    let runs: Vec<(sqlx::types::Json<Run>,)> = stores.postgres.fetch(query).await?;
-    Ok(runs.into_iter().map(|(run,)| run.0).collect())
-}
-
-pub async fn run(stores: &Stores, id: i64) -> Result<Run, OperationError> {
-    runs_by_id(stores, &[id]).await?.pop().ok_or_else(|| no_run(id))
-}
-
-pub(super) fn no_run(id: i64) -> OperationError {
-    OperationError::NotFound(format!("there is no run {id}"))
+pub async fn runs_by_id(postgres: &Postgres, ids: &[i64]) -> Result<Vec<Run>> {
+    let runs = postgres.fetch(|| query!("select syncfleet.runs_as_json($1)", ids)).await?;
+    Ok(runs.into_iter().map(|(Json(run),)| run).collect())
 }

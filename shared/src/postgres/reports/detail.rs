@@ -6,16 +6,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::Number;
 use utoipa::ToSchema;
 
-use super::{Cause, Run, RunState, Time, read, runs::no_run};
-use crate::{Stores, operations::OperationError};
+use super::{Cause, Run, RunState, Time, read};
+use crate::postgres::{Postgres, Result, query};
 
 const MOST_JOBS: i64 = 100;
 const MOST_ATTEMPTS: i64 = 200;
 const MOST_CALLS: i64 = 50;
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, ToSchema, sqlx::FromRow)]
 pub struct RunDetail {
     #[serde(flatten)]
+    #[sqlx(json)]
     pub run: Run,
     pub idempotency_key: Option<String>,
     /// The run that this one retries.
@@ -25,8 +26,10 @@ pub struct RunDetail {
     /// The runs that `then` started.
     pub follow_ups: Vec<i64>,
     /// Up to 100: `on_success` and `on_failure`, then the parts, those in trouble first.
+    #[sqlx(json)]
     pub jobs: Vec<Job>,
     /// The latest 200 attempts of the run itself and of `jobs`, oldest first.
+    #[sqlx(json)]
     pub timeline: Vec<Attempt>,
 }
 
@@ -81,24 +84,12 @@ pub struct Call {
     pub usage: Option<BTreeMap<String, Number>>,
 }
 
-/// [`RunDetail`] before flattening, which serde cannot read without rounding numbers.
-#[derive(Deserialize)]
-struct Row {
-    run: Run,
-    idempotency_key: Option<String>,
-    retry_of: Option<i64>,
-    retried_as: Option<i64>,
-    follow_ups: Vec<i64>,
-    jobs: Vec<Job>,
-    timeline: Vec<Attempt>,
-}
-
 /// One statement, so that the run, its jobs and its timeline agree.
 const DETAIL: &str = "
     with run as (
         select * from syncfleet.jobs where id = $1 and run_id is null
     ), shown as (
-        select id, row_number() over () as place from (
+        select id, row_number() over () as listed from (
             select id from syncfleet.jobs where run_id = $1
             order by case
                 when role <> 'part' then 0
@@ -109,7 +100,7 @@ const DETAIL: &str = "
             limit $2
         ) first
     ), jobs as (
-        select place, job.* from shown join syncfleet.jobs job using (id)
+        select listed, job.* from shown join syncfleet.jobs job using (id)
         union all select 0, * from run
     ), starts as (
         select job.id as job_id, case when job.role <> 'run' then job.key end as key, start.*
@@ -130,13 +121,10 @@ const DETAIL: &str = "
         ) start
         order by start.started_at desc limit $3
     )
-    select json_build_object(
-        'run', (select to_json(runs) from syncfleet.runs where id = $1),
-        'idempotency_key', idempotency_key,
-        'retry_of', retry_of,
-        'retried_as', (select id from syncfleet.jobs where retry_of = $1),
-        'follow_ups', coalesce(follow_ups, '{}'),
-        'jobs', array(
+    select (select to_json(runs) from syncfleet.runs where id = $1) as run, idempotency_key, retry_of,
+        (select id from syncfleet.jobs where retry_of = $1) as retried_as,
+        coalesce(follow_ups, '{}') as follow_ups,
+        to_json(array(
             select json_build_object(
                 'id', id, 'role', role, 'key', key, 'rows', rows, 'error', error,
                 'state', case
@@ -148,8 +136,8 @@ const DETAIL: &str = "
                 'attempts', attempts + (outcome is null and phase = 'running')::integer,
                 'next_attempt_at', case when outcome is null and phase = 'queued' then due_at end,
                 'started_at', started_at, 'finished_at', finished_at)
-            from jobs where place > 0 order by place),
-        'timeline', array(
+            from jobs where listed > 0 order by listed)) as jobs,
+        to_json(array(
             select to_json(attempt) from (
                 select starts.*, array(
                     select to_json(latest) from (
@@ -162,13 +150,9 @@ const DETAIL: &str = "
                     where run_id = $1 and job_id = starts.job_id and token = starts.token
                 ) as earlier_calls
                 from starts
-            ) attempt order by started_at, job_id, token)
-    ) from run";
+            ) attempt order by started_at, job_id, token)) as timeline
+    from run";
 
-pub async fn run_detail(stores: &Stores, id: i64) -> Result<RunDetail, OperationError> {
-    let query =
-        sqlx::query_as(DETAIL).bind(id).bind(MOST_JOBS).bind(MOST_ATTEMPTS).bind(MOST_CALLS);
-    let Row { run, idempotency_key, retry_of, retried_as, follow_ups, jobs, timeline } =
-        read(&stores.postgres, query).await?.pop().ok_or_else(|| no_run(id))?;
-    Ok(RunDetail { run, idempotency_key, retry_of, retried_as, follow_ups, jobs, timeline })
+pub async fn find_detail(postgres: &Postgres, id: i64) -> Result<Option<RunDetail>> {
+    Ok(read::rows(postgres, query!(DETAIL, id, MOST_JOBS, MOST_ATTEMPTS, MOST_CALLS)).await?.pop())
 }

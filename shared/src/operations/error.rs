@@ -1,0 +1,33 @@
+//! Why an operation was refused, or failed.
+
+use crate::{StoreError, postgres::PostgresError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum OperationError {
+    /// No such task, provider or run.
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("{scope} is already active, as run {run}")]
+    Active { scope: String, run: i64 },
+    /// The run's state does not allow it.
+    #[error("{0}")]
+    Conflict(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl OperationError {
+    pub(crate) fn no_run(run: i64) -> Self {
+        Self::NotFound(format!("there is no run {run}"))
+    }
+}
+
+impl From<PostgresError> for OperationError {
+    fn from(error: PostgresError) -> Self {
+        Self::Store(error.into())
+    }
+}

@@ -1,0 +1,76 @@
+//! Checking a run against its task before it is created.
+
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+
+use super::OperationError;
+use crate::{
+    config::{Config, Kind, ParamsError, Task},
+    json,
+    postgres::runs::NewRun,
+    scope,
+    template::Context,
+};
+
+const MAX_KEY_BYTES: usize = 1000;
+
+impl NewRun {
+    pub fn new(
+        config: &Config,
+        task: &Task,
+        params: Map<String, Value>,
+    ) -> Result<Self, OperationError> {
+        let params = config.accept_params(task, params).map_err(|error| match error {
+            ParamsError::TooLarge { .. } => OperationError::TooLarge(error.to_string()),
+            _ => OperationError::Invalid(error.to_string()),
+        })?;
+        let scope_or_lock = match (task.kind, &task.lock) {
+            (Kind::Sync, _) => Some(scope::scope(&task.name, &params)),
+            (Kind::Action, None) => None,
+            (Kind::Action, Some(lock)) => {
+                let name = lock.text(&Context::new(&params));
+                let name = name.map_err(|failure| OperationError::Invalid(failure.message))?;
+                (!name.is_empty()).then(|| scope::escape(&name))
+            }
+        };
+        let params = json::to_json(&Value::Object(params));
+        Ok(Self { params, scope_or_lock, ..Self::default() })
+    }
+
+    pub fn idempotency_key(mut self, key: Option<String>) -> Result<Self, OperationError> {
+        if key
+            .as_ref()
+            .is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len()) || key.contains('\0'))
+        {
+            let rule =
+                format!("an idempotency key takes 1 to {MAX_KEY_BYTES} bytes, none of them U+0000");
+            return Err(OperationError::Invalid(rule));
+        }
+        self.idempotency_key = key;
+        Ok(self)
+    }
+
+    pub fn run_at(mut self, time: Option<Timestamp>) -> Self {
+        self.run_at = time.filter(|time| *time > Timestamp::now()).map(Timestamp::as_microsecond);
+        self
+    }
+
+    /// Leaves out the task's `then`.
+    pub fn no_then(self, on: bool) -> Self {
+        self.option("no_then", on.then_some(json!(true)))
+    }
+
+    /// Ignores the watermark.
+    pub fn full(self, on: bool) -> Self {
+        self.option("full", on.then_some(json!(true)))
+    }
+
+    pub fn traceparent(self, traceparent: Option<&str>) -> Self {
+        self.option("traceparent", traceparent.map(Value::from))
+    }
+
+    fn option(mut self, name: &str, value: Option<Value>) -> Self {
+        self.options.extend(value.map(|value| (name.to_owned(), value)));
+        self
+    }
+}

@@ -1,0 +1,47 @@
+//! Cancelling runs, and ending the jobs that they leave waiting.
+
+use super::{Postgres, Result, Tx, column, query};
+
+#[derive(sqlx::FromRow)]
+pub struct Target {
+    pub task: String,
+    pub outcome: Option<String>,
+}
+
+pub async fn target(postgres: &Postgres, run: i64) -> Result<Option<Target>> {
+    let sql = "select task, outcome from syncfleet.jobs where id = $1 and run_id is null";
+    Ok(postgres.fetch(|| query!(sql, run)).await?.pop())
+}
+
+/// Newest first, so that a follower does not take the slot of the run cancelled before it.
+pub async fn open_runs(postgres: &Postgres, task: &str) -> Result<Vec<i64>> {
+    let sql = "select id from syncfleet.jobs
+               where task = $1 and outcome is null and (routed or not routed) and run_id is null and stop is null
+               order by id desc";
+    postgres.fetch(|| query!(sql, task)).await.map(column)
+}
+
+/// Each run that was still open, with the jobs that cancelling it changed.
+pub async fn runs(tx: &mut Tx, runs: &[i64]) -> Result<Vec<(i64, Vec<i64>)>> {
+    let sql = "select id, syncfleet.cancel_run(id) from (
+                   select id from syncfleet.jobs where id = any($1) order by scope nulls first, id desc
+               ) run";
+    let answers: Vec<(i64, Option<_>)> = tx.fetch(query!(sql, runs)).await?;
+    Ok(answers.into_iter().filter_map(|(run, touched)| Some((run, touched?))).collect())
+}
+
+/// Ends the `on_failure` jobs of a task that no live worker has, and returns how many.
+pub async fn unserved_on_failure(postgres: &Postgres, task: &str) -> Result<usize> {
+    let sql = "update syncfleet.jobs set outcome = 'cancelled', finished_at = now()
+               where task = $1 and outcome is null and routed and role = 'on_failure' and token = 0
+                 and not exists (select from syncfleet.workers where $1 = any(tasks) and expires_at > now())
+               returning id";
+    postgres.count(|| query!(sql, task)).await
+}
+
+/// Ends one batch of the waiting jobs of stopped runs, and returns them.
+pub async fn sweep(postgres: &Postgres) -> Result<Vec<i64>> {
+    let sql = "select unnest(syncfleet.sweep_run(run_id, 1000))
+               from (select run_id from syncfleet.sweeps order by run_id limit 1) stopped";
+    postgres.fetch(|| query!(sql)).await.map(column)
+}

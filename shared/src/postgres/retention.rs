@@ -1,0 +1,107 @@
+//! Deleting what is older than `keep`, a batch at a time. Scope status and watermarks stay.
+
+use std::time::Duration;
+
+use super::{Postgres, Result, array, query, schedules::ScheduleRow};
+
+/// Ids rise with time, so the walk along them ends at the first job that is too young, and needs
+/// no index that every job would have to pay for.
+///
+/// A run's own row goes last, which lets one with a million parts be deleted over many passes.
+const RUNS: &str = "
+    with cutoff as (select now() - $2 * interval '1 second' as at),
+    page as materialized (
+        select id, run_id, created_at, finished_at from syncfleet.jobs where id > $1 order by id limit 2000
+    ), expired as materialized (
+        select id from syncfleet.jobs run
+        where id = any(array(select id from page, cutoff where run_id is null and finished_at < at))
+          and not exists (select from syncfleet.jobs where run_id = run.id and outcome is null)
+        for update skip locked
+    ), parts as (
+        delete from syncfleet.jobs where id = any(array(
+            select id from syncfleet.jobs where run_id = any(array(select id from expired)) limit 5000))
+        returning 1
+    ), calls as (
+        delete from syncfleet.calls where ctid = any(array(
+            select ctid from syncfleet.calls where run_id = any(array(select id from expired)) limit 5000))
+        returning 1
+    ), attempts as (
+        delete from syncfleet.attempts where ctid = any(array(
+            select ctid from syncfleet.attempts where run_id = any(array(select id from expired)) limit 5000))
+        returning 1
+    ), progress as (
+        select greatest((select count(*) from parts), (select count(*) from calls), (select count(*) from attempts))
+               < 5000 as complete
+    ), runs as (
+        delete from syncfleet.jobs where id = any(array(select id from expired, progress where complete))
+        returning id, task, idempotency_key
+    ), keys as (
+        delete from syncfleet.idempotency_keys seen using runs
+        where seen.task = runs.task and seen.key = runs.idempotency_key
+    )
+    select (select count(*) from runs), case
+        when not complete then $1
+        when (select count(*) = 2000 and min(created_at) < (select at from cutoff) from page)
+            then (select max(id) from page)
+    end from progress";
+
+/// Returns how many runs it deleted, and the id to go on after if there may be more.
+pub async fn runs(postgres: &Postgres, keep: Duration, after: i64) -> Result<(i64, Option<i64>)> {
+    postgres.fetch_one(|| query!(RUNS, after, keep.as_secs_f64())).await
+}
+
+/// Returns how many entries of the audit log it deleted.
+pub async fn audit_and_workers(postgres: &Postgres, keep: Duration) -> Result<usize> {
+    let sql = "
+        with workers as (delete from syncfleet.workers where expires_at < now() - interval '10 minutes')
+        delete from syncfleet.audit where id = any(array(
+            select id from (select * from syncfleet.audit order by id limit 5000) oldest
+            where at < now() - $1 * interval '1 second'))
+        returning id";
+    postgres.count(|| query!(sql, keep.as_secs_f64())).await
+}
+
+/// Offers and pairs go `keep` after their end. An open offer stays however old it is.
+pub async fn offers(postgres: &Postgres, keep: Duration) -> Result<usize> {
+    let sql = "
+        with pairs as (
+            delete from syncfleet.pairs where id = any(array(
+                select id from syncfleet.pairs where ended_at < now() - $1 * interval '1 second'
+                order by ended_at limit 2000 for update skip locked))
+            returning 1
+        ), offers as (
+            delete from syncfleet.offers where place = any(array(
+                select place from syncfleet.offers where ended_at < now() - $1 * interval '1 second'
+                order by ended_at limit 2000 for update skip locked))
+            returning 1
+        )
+        select (select count(*) from pairs) + (select count(*) from offers)";
+    let (deleted,): (i64,) = postgres.fetch_one(|| query!(sql, keep.as_secs_f64())).await?;
+    Ok(deleted as usize)
+}
+
+/// Deletes old records of instants, and the schedules of configs that nobody runs any more.
+///
+/// A record outlives a very short `keep`, because a slower schedule may yet reach its instant.
+/// A schedule that is dropped and later brought back must not catch up on the time between.
+pub async fn schedules(
+    postgres: &Postgres,
+    keep: Duration,
+    known: &[ScheduleRow],
+) -> Result<usize> {
+    let sql = "
+        with abandoned as (
+            delete from syncfleet.schedules where (task, schedule) in (
+                select task, schedule from syncfleet.schedules
+                where next_at < now() - interval '1 hour'
+                  and (task, schedule) not in (select * from unnest($2::text[], $3::text[]))
+                for update skip locked)
+        )
+        delete from syncfleet.ticks where ctid = any(array(
+            select ctid from syncfleet.ticks
+            where recorded_at < now() - greatest($1, 60) * interval '1 second'
+            limit 5000 for update skip locked))
+        returning 1";
+    let (tasks, names) = (array(known, |row| &row.task), array(known, |row| &row.name));
+    postgres.count(|| query!(sql, keep.as_secs_f64(), &tasks, &names)).await
+}

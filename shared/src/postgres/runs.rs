@@ -1,0 +1,128 @@
+//! Inserting runs.
+
+use serde_json::{Map, Value};
+use sqlx::{FromRow, PgExecutor};
+
+use super::{Result, Tx, array, query};
+use crate::config::{Kind, Task};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Origin {
+    Schedule,
+    Startup,
+    Manual,
+    Enqueue,
+}
+
+impl Origin {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Schedule => "schedule",
+            Self::Startup => "startup",
+            Self::Manual => "manual",
+            Self::Enqueue => "enqueue",
+        }
+    }
+}
+
+/// A run that has been checked against its task, which operations do.
+#[derive(Default)]
+pub struct NewRun {
+    pub(crate) params: String,
+    /// A sync's scope, or an action's lock.
+    pub(crate) scope_or_lock: Option<String>,
+    pub(crate) idempotency_key: Option<String>,
+    /// Unix microseconds.
+    pub(crate) run_at: Option<i64>,
+    pub(crate) options: Map<String, Value>,
+}
+
+impl NewRun {
+    fn options(&self) -> Option<String> {
+        (!self.options.is_empty()).then(|| Value::from(self.options.clone()).to_string())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Creation {
+    Created(i64),
+    /// This run has the idempotency key.
+    Seen(i64),
+    /// This run has the scope's slot, or a retry of it is executing.
+    Active(i64),
+    /// This run is too recent for one at start-up to be needed.
+    Recent(i64),
+}
+
+impl Creation {
+    pub fn run(self) -> i64 {
+        let (Self::Created(run) | Self::Seen(run) | Self::Active(run) | Self::Recent(run)) = self;
+        run
+    }
+}
+
+#[derive(FromRow)]
+pub struct Inserted {
+    run: i64,
+    verdict: String,
+    /// Unix milliseconds.
+    pub due: i64,
+}
+
+impl Inserted {
+    pub fn creation(&self) -> Creation {
+        match self.verdict.as_str() {
+            "seen" => Creation::Seen(self.run),
+            "active" => Creation::Active(self.run),
+            "recent" => Creation::Recent(self.run),
+            _ => Creation::Created(self.run),
+        }
+    }
+}
+
+/// Starts a sync now, if it can have its scope's slot.
+pub async fn start_sync(
+    tx: &mut Tx,
+    task: &Task,
+    origin: Origin,
+    run: &NewRun,
+) -> Result<Inserted> {
+    let sql = "select run_id as run, verdict, syncfleet.millis(date_trunc('milliseconds', clock_timestamp())) as due
+               from syncfleet.start_sync($1, $2, $3::jsonb, $4, $5, $6::jsonb, $7)";
+    let NewRun { scope_or_lock: scope, params, idempotency_key: key, .. } = run;
+    let (origin, on_failure) = (origin.as_str(), !task.on_failure.is_empty());
+    tx.fetch_one(query!(sql, &task.name, scope, params, origin, key, run.options(), on_failure))
+        .await
+}
+
+/// Actions go in ready for their queue. Syncs are left for routing, which gives them their turn.
+pub async fn insert(
+    tx: &mut Tx,
+    task: &Task,
+    origin: Origin,
+    runs: &[NewRun],
+) -> Result<Vec<Inserted>> {
+    let sql = "select run, case when created then 'created' else 'seen' end as verdict, due
+               from syncfleet.insert_runs($1, $2, $3, $4, $5, $6, $7, $8, $9)";
+    let routed = task.kind == Kind::Action;
+    let query = query!(sql, &task.name, origin.as_str(), routed, !task.on_failure.is_empty())
+        .bind(array(runs, |run| &run.params))
+        .bind(array(runs, |run| run.scope_or_lock.as_ref().filter(|_| routed)))
+        .bind(array(runs, |run| &run.idempotency_key))
+        .bind(array(runs, |run| run.run_at))
+        .bind(array(runs, NewRun::options));
+    tx.fetch(query).await
+}
+
+/// Adds a run to the outbox, in the application's own transaction. `run_at` is in Unix seconds.
+pub async fn enqueue(
+    transaction: impl PgExecutor<'_>,
+    task: &str,
+    params: &str,
+    key: Option<&str>,
+    run_at: Option<f64>,
+) -> sqlx::Result<i64> {
+    let sql = "select syncfleet.enqueue($1, $2::jsonb, $3, to_timestamp($4))";
+    let query = query!(sql, task, params, key, run_at).persistent(false);
+    query.fetch_one(transaction).await.map(|(run,)| run)
+}
