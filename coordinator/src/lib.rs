@@ -2,6 +2,7 @@
 
 mod api;
 mod dashboard;
+mod server;
 mod services;
 
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use syncfleet_shared::{StoreError, Stores};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-pub use self::api::access::{Access, AccessError, Level};
+pub use self::api::access::{Access, AccessError};
 
 /// Serves HTTP at once, and runs the services as soon as the stores answer, until `shutdown`.
 pub async fn run(
@@ -23,8 +24,10 @@ pub async fn run(
         tracing::info!("listening on http://{address}");
     }
     let services_ended = shutdown.child_token();
-    let router = api::router(stores.clone(), Arc::new(access));
-    let server = api::serve(listener, router, services_ended.clone());
+    let access = Arc::new(access);
+    let routes = api::router(stores.clone(), access.clone())
+        .merge(dashboard::router(stores.clone(), access.clone()));
+    let server = server::serve(listener, routes, access, services_ended.clone());
     let services = async {
         let _guard = services_ended.drop_guard();
         services::run(stores, shutdown).await

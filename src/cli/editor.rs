@@ -1,9 +1,8 @@
 //! `schema` and `completions`: help for editors and shells. Neither needs a config.
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Cli, Error};
+use super::Error;
 use crate::terminal::say;
 
 #[derive(clap::Args)]
@@ -16,10 +15,10 @@ pub fn schema() -> Result<(), Error> {
     Ok(())
 }
 
-pub fn completions(args: CompletionsArgs) -> Result<(), Error> {
+pub fn completions(args: CompletionsArgs, mut command: clap::Command) -> Result<(), Error> {
     // Written to memory first, because the generator panics on a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "syncfleet", &mut script);
+    clap_complete::generate(args.shell, &mut command, "syncfleet", &mut script);
     say(String::from_utf8_lossy(&script).trim_end());
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The command line. Each subcommand is a file with its `Args` and its `run`.
 
 mod check;
+mod command;
 mod control;
 mod demo;
 mod dev;
@@ -18,96 +19,6 @@ mod status;
 mod table;
 mod trial;
 
-use std::process::ExitCode;
-
-use clap::{Parser, Subcommand};
-
-pub use self::{error::Error, global::Global};
-
-/// Keeps PostgreSQL in step with slow, flaky, rationed APIs.
-#[derive(Parser)]
-#[command(name = "syncfleet", version)]
-pub struct Cli {
-    #[command(flatten)]
-    global: Global,
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Validate the config, and with DATABASE_URL its tables and SQL
-    Check(check::Args),
-    /// Write a starter config, or one of the examples
-    Init(init::Args),
-    /// Show a sync's first page as rows, or an action's request, writing nothing
-    Try(trial::Args),
-    /// Sync a football season on private stores, against a simulated provider
-    Demo(demo::Args),
-    /// Migrate, then run a coordinator and a worker, on private stores unless their URLs are set
-    Dev(dev::Args),
-    /// Create or update the syncfleet schema, and apply the config's `setup`
-    Migrate,
-    /// Run the scheduler, the relay, the rescan, the HTTP API and the dashboard
-    Coordinator(serve::CoordinatorArgs),
-    /// Claim and execute jobs
-    Worker(serve::WorkerArgs),
-    /// Start a run by hand
-    Run(run::Args),
-    /// Start one run for each line of JSON params
-    Enqueue(enqueue::Args),
-    /// Show what is stale, and why work waits
-    Status(status::Args),
-    /// List runs, newest first
-    Runs(runs::Args),
-    /// Show a run with its parts, attempts and calls
-    Show(show::Args),
-    /// Cancel runs
-    Cancel(control::Runs),
-    /// Start new runs from failed ones
-    Retry(control::Runs),
-    /// Stop calling a provider, or starting a task's jobs
-    Pause(control::PauseArgs),
-    /// Undo `pause`
-    Resume(control::ResumeArgs),
-    /// Print the config's JSON Schema, for editors
-    Schema,
-    /// Print a shell's completion script
-    Completions(editor::CompletionsArgs),
-}
-
-async fn dispatch(Cli { global, command }: Cli) -> Result<(), Error> {
-    match command {
-        Command::Check(args) => check::run(args, &global).await,
-        Command::Schema => editor::schema(),
-        Command::Completions(args) => editor::completions(args),
-        Command::Init(args) => init::run(args),
-        Command::Try(args) => trial::run(args, &global).await,
-        Command::Demo(args) => demo::run(args).await,
-        Command::Dev(args) => dev::run(args, &global).await,
-        Command::Migrate => migrate::run(&global).await,
-        Command::Coordinator(args) => serve::coordinator(args, &global).await,
-        Command::Worker(args) => serve::worker(args, &global).await,
-        Command::Run(args) => run::run(args, &global).await,
-        Command::Enqueue(args) => enqueue::run(args, &global).await,
-        Command::Status(args) => status::run(args, &global).await,
-        Command::Runs(args) => runs::run(args, &global).await,
-        Command::Show(args) => show::run(args, &global).await,
-        Command::Cancel(args) => control::cancel(args, &global).await,
-        Command::Retry(args) => control::retry(args, &global).await,
-        Command::Pause(args) => control::pause(args, &global).await,
-        Command::Resume(args) => control::resume(args, &global).await,
-    }
-}
-
-pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let _telemetry = syncfleet_shared::telemetry::init();
-    let outcome = tokio::runtime::Runtime::new().map_err(Error::failed).and_then(|runtime| {
-        let outcome = runtime.block_on(dispatch(cli));
-        // A read of standard input would otherwise keep the process alive.
-        runtime.shutdown_background();
-        outcome
-    });
-    outcome.map_or_else(Error::report, |()| ExitCode::SUCCESS)
-}
+pub use command::main;
+use error::Error;
+use global::Global;

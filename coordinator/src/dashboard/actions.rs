@@ -10,14 +10,9 @@ use syncfleet_shared::{
 };
 
 use super::{
-    layout::{Refusal, Shown, outcome},
-    session::Order,
-    widgets::{Tone, run_link},
-    words,
+    Named, Refusal, Shown, Tone, extract::Order, layout::outcome, widgets::run_link, words,
 };
 use crate::api::{extract::Path, problem::Problem};
-
-type Named<T> = Result<Path<T>, Problem>;
 
 const REFUSALS_SHOWN: usize = 3;
 

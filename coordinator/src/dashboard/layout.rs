@@ -1,7 +1,7 @@
 //! The frame around every page, and the page that says what came of a request.
 
 use axum::{
-    http::StatusCode,
+    http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
 use maud::{DOCTYPE, Markup, html};
@@ -55,7 +55,7 @@ impl IntoResponse for Refusal {
         };
         let tone = if status == StatusCode::CONFLICT { Tone::Warn } else { Tone::Bad };
         let main = html! {
-            // An outage passes, and then the page that was asked for takes this one's place.
+            // An outage passes, and then the page that was asked for replaces this one.
             main #main data-live[status == StatusCode::SERVICE_UNAVAILABLE] {
                 h1 { (words::capitalized(&title.to_lowercase())) }
                 (notice(tone, message))
@@ -63,6 +63,28 @@ impl IntoResponse for Refusal {
         };
         (status, frame(None, "", title, main)).into_response()
     }
+}
+
+/// Stands in for the page at `next`, and leads back to it.
+pub fn sign_in(next: &str, complaint: Option<&str>) -> Response {
+    let body = html! {
+        main.sign-in {
+            form.card method="post" action="/sign-in" data-plain {
+                h1 { (brand()) }
+                label for="token" { "Token" }
+                input #token name="token" type="password" autocomplete="current-password" required autofocus;
+                input type="hidden" name="next" value=(next);
+                @if let Some(complaint) = complaint { p.bad role="alert" { (complaint) } }
+                button.primary { "Sign in" }
+                p.muted {
+                    "Use this fleet's " code { "SYNCFLEET_TOKEN" } ", or its "
+                    code { "SYNCFLEET_READ_TOKEN" } " to look without touching."
+                }
+            }
+        }
+    };
+    let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
+    (StatusCode::UNAUTHORIZED, challenge, document("Sign in", body)).into_response()
 }
 
 fn notice(tone: Tone, message: Markup) -> Markup {
@@ -99,11 +121,11 @@ fn frame(session: Option<&Session>, section: &str, title: &str, main: Markup) ->
     document(title, body)
 }
 
-pub fn brand() -> Markup {
+fn brand() -> Markup {
     html! { img src="/assets/icon.svg" alt="" width="22" height="22"; "syncfleet" }
 }
 
-pub fn document(title: &str, body: Markup) -> Markup {
+fn document(title: &str, body: Markup) -> Markup {
     html! {
         (DOCTYPE)
         html lang="en" {

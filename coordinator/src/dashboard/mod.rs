@@ -5,75 +5,17 @@
 
 mod actions;
 mod chart;
+mod extract;
 mod layout;
 mod pages;
+mod routes;
 mod session;
 mod sign_in;
 mod widgets;
 mod words;
 
-use std::sync::Arc;
-
-use axum::{
-    Extension, Router,
-    http::{HeaderValue, header},
-    middleware::map_response,
-    response::Response,
-    routing::{MethodRouter, get, post},
-};
-use syncfleet_shared::Stores;
-
-use crate::Access;
-
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
-                      connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
-
-pub fn router(stores: Stores, access: Arc<Access>) -> Router {
-    Router::new()
-        .route("/", get(pages::overview::show))
-        .route("/syncs", get(pages::syncs::show))
-        .route("/runs", get(pages::runs::show))
-        .route("/runs/retry", post(actions::retry_selected))
-        .route("/runs/cancel", post(actions::cancel_selected))
-        .route("/runs/{id}", get(pages::run::show))
-        .route("/runs/{id}/retry", post(actions::retry))
-        .route("/runs/{id}/cancel", post(actions::cancel))
-        .route("/tasks", get(pages::tasks::list))
-        .route("/tasks/{name}", get(pages::tasks::show))
-        .route("/tasks/{name}/run", post(actions::run))
-        .route("/tasks/{name}/retry", post(actions::retry_task))
-        .route("/tasks/{name}/cancel", post(actions::cancel_task))
-        .route("/pause", post(actions::pause))
-        .route("/resume", post(actions::resume))
-        .route("/workers", get(pages::workers::show))
-        .route("/offers", get(pages::offers::show))
-        .route("/audit", get(pages::audit::show))
-        .route("/sign-in", get(sign_in::show).post(sign_in::submit))
-        .route("/sign-out", post(sign_in::leave))
-        .route("/assets/dashboard.css", asset("text/css", include_str!("assets/dashboard.css")))
-        .route(
-            "/assets/dashboard.js",
-            asset("text/javascript", include_str!("assets/dashboard.js")),
-        )
-        .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
-        .route_layer(Extension(access))
-        .route_layer(map_response(confine))
-        .with_state(stores)
-}
-
-fn asset(media_type: &str, text: &'static str) -> MethodRouter<Stores> {
-    let headers = [(header::CONTENT_TYPE, format!("{media_type}; charset=utf-8"))];
-    get(async move || (headers, text))
-}
-
-async fn confine(mut response: Response) -> Response {
-    let headers = [
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        // With `no-referrer`, our own forms would come with `Origin: null`.
-        (header::REFERRER_POLICY, "same-origin"),
-        (header::CACHE_CONTROL, "no-store"),
-    ];
-    response.headers_mut().extend(headers.map(|(name, it)| (name, HeaderValue::from_static(it))));
-    response
-}
+use extract::{Asked, Named, given};
+use layout::{Refusal, Shown, page};
+pub use routes::router;
+use session::Session;
+use widgets::{Button, Tone};

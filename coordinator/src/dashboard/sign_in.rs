@@ -4,39 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Extension,
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, header},
     response::{IntoResponse, Redirect, Response},
 };
 use jiff::Timestamp;
-use maud::html;
 
 use super::{
+    extract::{Fields, Submission},
     layout,
-    session::{COOKIE, Fields, LIFETIME, Session, Submission},
+    session::{COOKIE, LIFETIME, Session},
 };
-use crate::Access;
-
-/// Takes the place of the page at `next`, and leads back to it.
-pub fn form(next: &str, complaint: Option<&str>) -> Response {
-    let body = html! {
-        main.sign-in {
-            form.card method="post" action="/sign-in" data-plain {
-                h1 { (layout::brand()) }
-                label for="token" { "Token" }
-                input #token name="token" type="password" autocomplete="current-password" required autofocus;
-                input type="hidden" name="next" value=(next);
-                @if let Some(complaint) = complaint { p.bad role="alert" { (complaint) } }
-                button.primary { "Sign in" }
-                p.muted {
-                    "Use this fleet's " code { "SYNCFLEET_TOKEN" } ", or its "
-                    code { "SYNCFLEET_READ_TOKEN" } " to look without touching."
-                }
-            }
-        }
-    };
-    let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
-    (StatusCode::UNAUTHORIZED, challenge, layout::document("Sign in", body)).into_response()
-}
+use crate::api::access::Access;
 
 /// Without a session, asking for one gives the form.
 pub async fn show(_: Session) -> Redirect {
@@ -52,7 +30,7 @@ pub async fn submit(
     match Session::issue(&access, fields.get("token"), Timestamp::now()) {
         Some(cookie) => with_cookie(&headers, &cookie, LIFETIME, next),
         None if access.is_open() => Redirect::to(next).into_response(),
-        None => form(next, Some("That is not this fleet's token.")),
+        None => layout::sign_in(next, Some("That is not this fleet's token.")),
     }
 }
 

@@ -154,6 +154,10 @@ pub fn progress(run: &Run) -> Markup {
     }
 }
 
+pub fn fact(name: &str, value: Markup) -> Markup {
+    html! { div { dt { (name) } dd { (value) } } }
+}
+
 pub fn empty(title: &str, hint: Markup) -> Markup {
     html! { div.card.empty { p { b { (title) } } p.muted { (hint) } } }
 }
@@ -218,6 +222,11 @@ impl<'a> Button<'a> {
         let question = format!("{provider} asked us to wait. Call it now all the same?");
         let resume = Self::new(session, "Clear hold", "/resume").with("name", provider);
         resume.with("clear_hold", "on").asking(question)
+    }
+
+    pub fn retry_all(session: &'a Session, task: &str) -> Self {
+        Self::new(session, "Retry all failed", words::task_address(task, "/retry"))
+            .asking(format!("Retry every failed run of {task} that has not been retried?"))
     }
 
     pub fn run_now(session: &'a Session, task: &str, params: &'a ExactJson) -> Self {

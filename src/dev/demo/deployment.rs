@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, env, process::Command};
 use nix::sys::signal::Signal;
 
 use super::{
-    Error,
+    error::Error,
     simulator::{CALLS_A_DAY, CALLS_A_MINUTE, KEY_PREFIX},
 };
 use crate::dev::private::{Folder, Postgres, Process, Redis};

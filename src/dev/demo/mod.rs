@@ -3,6 +3,7 @@
 
 mod archive;
 mod deployment;
+mod error;
 mod league;
 mod mischief;
 mod report;
@@ -14,29 +15,14 @@ use sqlx::{Connection, PgConnection};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::error::Error;
 use self::{
     archive::{Archive, Season},
     deployment::{Deployment, WORKERS},
     mischief::Mischief,
     simulator::Simulator,
 };
-use crate::{dev::private, terminal::say};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{0}")]
-    Recordings(String),
-    #[error(transparent)]
-    Private(#[from] private::Error),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("cannot read the results from PostgreSQL: {0}")]
-    Database(#[from] sqlx::Error),
-    #[error("`syncfleet {0}` failed")]
-    Command(String),
-    #[error("the data is INCOMPLETE: {0}")]
-    Incomplete(String),
-}
+use crate::terminal::say;
 
 /// A running demo. Dropping it ends every process and removes every file.
 pub struct Demo {

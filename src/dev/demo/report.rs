@@ -3,7 +3,7 @@
 use sqlx::{AssertSqlSafe, PgConnection};
 use syncfleet_shared::reports::{Totals, totals};
 
-use super::{Error, archive::Season};
+use super::{archive::Season, error::Error};
 
 /// How many rows a table has, and how many the provider had for it.
 pub struct Count {

@@ -8,38 +8,19 @@
 #![allow(dead_code, unused_imports)]
 
 mod binaries;
+mod error;
 mod folder;
 mod port;
 mod postgres;
 mod process;
 mod redis;
 
-use std::io;
-
 pub use self::{
     binaries::{find_program, redis_server},
+    error::Error,
     folder::Folder,
     port::Port,
     postgres::Postgres,
     process::Process,
     redis::Redis,
 };
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(
-        "{what} is not installed: run `sudo apt-get install {apt}` (Debian, Ubuntu) or \
-         `brew install {brew}` (macOS)"
-    )]
-    NotInstalled { what: &'static str, apt: &'static str, brew: &'static str },
-    #[error("cannot {step}: {source}")]
-    Io { step: String, source: io::Error },
-    #[error("{program} did not start; it said:\n{log}")]
-    DidNotStart { program: String, log: String },
-}
-
-impl Error {
-    fn io(step: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
-        move |source| Self::Io { step: step.into(), source }
-    }
-}

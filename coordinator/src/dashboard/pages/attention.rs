@@ -8,12 +8,8 @@ use syncfleet_shared::{
     reports::{self, FailedAction, Provider, Reason, SyncFilter, SyncScope, Task},
 };
 
-use super::{provider, syncs, tasks};
-use crate::dashboard::{
-    session::Session,
-    widgets::{self, Button, Tone},
-    words,
-};
+use super::{provider, syncs};
+use crate::dashboard::{Button, Session, Tone, widgets, words};
 
 const MOST_SCOPES: usize = 6;
 
@@ -148,7 +144,7 @@ impl Attention {
             why: widgets::cause(error, 200),
             remedy: html! {
                 a.button href=(words::address("/runs", &[("task", task), ("state", "failed")])) { "See runs" }
-                @if config.tasks.contains_key(task) { (tasks::retry_all(session, task)) }
+                @if config.tasks.contains_key(task) { (Button::retry_all(session, task)) }
             },
         };
         self.failed_actions.iter().map(concern).collect()

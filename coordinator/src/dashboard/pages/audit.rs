@@ -8,12 +8,7 @@ use syncfleet_shared::{
     reports::{self, Limit},
 };
 
-use super::Asked;
-use crate::dashboard::{
-    layout::{Shown, page},
-    session::Session,
-    widgets, words,
-};
+use crate::dashboard::{Asked, Session, Shown, page, widgets, words};
 
 #[derive(Deserialize)]
 pub struct Filters {

@@ -13,13 +13,3 @@ pub mod syncs;
 pub mod tasks;
 mod timeline;
 pub mod workers;
-
-use crate::api::{extract::Query, problem::Problem};
-
-/// A query string, whose refusal the handler turns into a page.
-type Asked<T> = Result<Query<T>, Problem>;
-
-/// A filter that was left empty is none.
-fn given(text: &str) -> Option<String> {
-    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
-}

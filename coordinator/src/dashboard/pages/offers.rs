@@ -10,13 +10,7 @@ use syncfleet_shared::{
     reports::{Limit, List, Time},
 };
 
-use super::Asked;
-use crate::dashboard::{
-    layout::{Shown, page},
-    session::Session,
-    widgets::{self, Button},
-    words,
-};
+use crate::dashboard::{Asked, Button, Session, Shown, page, widgets, words};
 
 #[derive(Deserialize)]
 pub struct Filters {

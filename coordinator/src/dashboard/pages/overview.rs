@@ -11,17 +11,9 @@ use syncfleet_shared::{
     reports::{self, Backlog, Freshness, Provider, Time},
 };
 
-use super::{Asked, attention::Attention, provider};
-use crate::{
-    api::problem::Problem,
-    dashboard::{
-        chart::COLUMNS,
-        layout::{Shown, page},
-        session::Session,
-        widgets::{self, Tone},
-        words,
-    },
-};
+use super::{attention::Attention, provider};
+use crate::api::problem::Problem;
+use crate::dashboard::{Asked, Session, Shown, Tone, chart::COLUMNS, page, widgets, words};
 
 /// Each window's name, and the samples in one of its columns.
 const WINDOWS: [(&str, u32); 3] = [("10m", 1), ("1h", 6), ("6h", 36)];

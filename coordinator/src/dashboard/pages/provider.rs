@@ -10,10 +10,9 @@ use syncfleet_shared::{
 };
 
 use crate::dashboard::{
+    Button, Session, Tone,
     chart::{COLUMNS, Chart},
-    session::Session,
-    widgets::{self, Button, Tone},
-    words,
+    widgets, words,
 };
 
 pub const SAMPLES_A_MINUTE: usize = 6;

@@ -9,23 +9,11 @@ use syncfleet_shared::{
 };
 
 use super::{provider, timeline};
-use crate::{
-    api::{extract::Path, problem::Problem},
-    dashboard::{
-        layout::{Refusal, Shown, page},
-        session::Session,
-        widgets::{self, Button},
-        words,
-    },
-};
+use crate::dashboard::{Button, Named, Refusal, Session, Shown, page, widgets, words};
 
 const MOST_JSON_BYTES: usize = 20_000;
 
-pub async fn show(
-    session: Session,
-    State(stores): State<Stores>,
-    id: Result<Path<i64>, Problem>,
-) -> Shown {
+pub async fn show(session: Session, State(stores): State<Stores>, id: Named<i64>) -> Shown {
     let detail = reports::run_detail(&stores, id?.0).await?;
     let run = &detail.run;
     let wait = why_it_waits(&stores, &session, run).await?;
@@ -133,30 +121,29 @@ async fn why_it_waits(
 
 fn facts(detail: &RunDetail) -> Markup {
     let run = &detail.run;
-    let fact = |name: &str, value: Markup| html! { div { dt { (name) } dd { (value) } } };
     html! {
         dl.facts {
-            (fact("Origin", html! { (run.origin) }))
-            (fact("Created", widgets::time(run.created_at)))
+            (widgets::fact("Origin", html! { (run.origin) }))
+            (widgets::fact("Created", widgets::time(run.created_at)))
             @if let Some(start) = run.started_at {
-                (fact("Started", widgets::time(start)))
-                (fact("Took", html! { (widgets::elapsed(start, run.finished_at)) }))
+                (widgets::fact("Started", widgets::time(start)))
+                (widgets::fact("Took", html! { (widgets::elapsed(start, run.finished_at)) }))
             }
-            (fact("Attempts", html! { (run.attempts) }))
-            (fact("Calls", html! { (words::number(run.calls)) }))
-            (fact("Rows", html! { (words::number(run.rows)) }))
+            (widgets::fact("Attempts", html! { (run.attempts) }))
+            (widgets::fact("Calls", html! { (words::number(run.calls)) }))
+            (widgets::fact("Rows", html! { (words::number(run.rows)) }))
             @if !run.usage.is_empty() {
-                (fact("Usage", html! {
+                (widgets::fact("Usage", html! {
                     (widgets::usage(&run.usage))
                     @if run.unmetered_calls > 0 { ", and " (words::count(run.unmetered_calls, "unmetered call")) }
                 }))
             }
-            @if let Some(other) = detail.retry_of { (fact("Retry of", widgets::run_link(other))) }
-            @if let Some(other) = run.superseded_by { (fact("Superseded by", widgets::run_link(other))) }
+            @if let Some(other) = detail.retry_of { (widgets::fact("Retry of", widgets::run_link(other))) }
+            @if let Some(other) = run.superseded_by { (widgets::fact("Superseded by", widgets::run_link(other))) }
             @if !detail.follow_ups.is_empty() {
-                (fact("Then", html! { @for other in detail.follow_ups.iter().take(50) { (widgets::run_link(*other)) " " } }))
+                (widgets::fact("Then", html! { @for other in detail.follow_ups.iter().take(50) { (widgets::run_link(*other)) " " } }))
             }
-            @if let Some(key) = &detail.idempotency_key { (fact("Idempotency key", html! { bdi { (key) } })) }
+            @if let Some(key) = &detail.idempotency_key { (widgets::fact("Idempotency key", html! { bdi { (key) } })) }
         }
     }
 }

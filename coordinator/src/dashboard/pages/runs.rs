@@ -9,12 +9,7 @@ use syncfleet_shared::{
     reports::{self, Run, RunFilter, RunState},
 };
 
-use super::{Asked, given, tasks};
-use crate::dashboard::{
-    layout::{Shown, page},
-    session::Session,
-    widgets, words,
-};
+use crate::dashboard::{Asked, Button, Session, Shown, given, page, widgets, words};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -50,7 +45,7 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<F
             (widgets::tabs("State", [None].into_iter().chain(RunState::ALL.map(Some)).map(tab)))
             div.actions {
                 @if let Some(task) = filter.task.as_ref().filter(|_| filter.scope.is_none()) {
-                    @if state == Some(RunState::Failed) { (tasks::retry_all(&session, task)) }
+                    @if state == Some(RunState::Failed) { (Button::retry_all(&session, task)) }
                 }
                 @if session.can_write() && !runs.items.is_empty() {
                     form #selected method="post" action="/runs/retry" {

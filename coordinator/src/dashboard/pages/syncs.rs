@@ -10,13 +10,8 @@ use syncfleet_shared::{
     reports::{self, Provider, SyncFilter, SyncScope},
 };
 
-use super::{Asked, given, provider};
-use crate::dashboard::{
-    layout::{Shown, page},
-    session::Session,
-    widgets::{self, Button, Tone},
-    words,
-};
+use super::provider;
+use crate::dashboard::{Asked, Button, Session, Shown, Tone, given, page, widgets, words};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -11,15 +11,8 @@ use syncfleet_shared::{
 };
 
 use super::runs;
-use crate::{
-    api::{extract::Path, problem::Problem},
-    dashboard::{
-        layout::{Shown, page},
-        session::Session,
-        widgets::{self, Button, Tone},
-        words,
-    },
-};
+use crate::api::problem::Problem;
+use crate::dashboard::{Button, Named, Session, Shown, Tone, page, widgets, words};
 
 const LATEST_RUNS: i64 = 10;
 
@@ -60,12 +53,8 @@ fn row(session: &Session, task: &Task) -> Markup {
     }
 }
 
-pub async fn show(
-    session: Session,
-    State(stores): State<Stores>,
-    name: Result<Path<String>, Problem>,
-) -> Shown {
-    let Path(name) = name?;
+pub async fn show(session: Session, State(stores): State<Stores>, name: Named<String>) -> Shown {
+    let name = name?.0;
     let reported = reports::tasks(&stores).await?.into_iter().find(|task| task.name == name);
     let task = reported.ok_or_else(|| {
         stores.config.task(&name).err().map_or_else(|| Problem::not_found(&name), Problem::from)
@@ -74,7 +63,6 @@ pub async fn show(
     let filter = RunFilter { task: Some(name.clone()), limit, ..RunFilter::default() };
     let latest = reports::runs(&stores.postgres, &filter).await?.items;
 
-    let fact = |name: &str, value: Markup| html! { div { dt { (name) } dd { (value) } } };
     let content = html! {
         div.heading {
             h1 { (words::clipped(&name, 100)) (badges(&task)) }
@@ -84,18 +72,18 @@ pub async fn show(
                         .asking(format!("Cancel every open run of {name}?")))
                 }
                 @if task.known {
-                    (retry_all(&session, &name))
+                    (Button::retry_all(&session, &name))
                     (Button::pause_or_resume(&session, &name, task.paused))
                 }
             }
         }
         section #summary .card { dl.facts {
-            (fact("Kind", kind(&task)))
-            @if let Some(provider) = &task.provider { (fact("Provider", html! { (provider) })) }
-            (fact("Schedule", schedules(&task)))
-            (fact("Next tick", widgets::time(task.next_tick_at)))
-            (fact("Open jobs", html! { (words::number(task.open_jobs)) }))
-            (fact("Workers", html! { (task.workers) }))
+            (widgets::fact("Kind", kind(&task)))
+            @if let Some(provider) = &task.provider { (widgets::fact("Provider", html! { (provider) })) }
+            (widgets::fact("Schedule", schedules(&task)))
+            (widgets::fact("Next tick", widgets::time(task.next_tick_at)))
+            (widgets::fact("Open jobs", html! { (words::number(task.open_jobs)) }))
+            (widgets::fact("Workers", html! { (task.workers) }))
         } }
         @if let Some(task) = stores.config.tasks.get(&name).filter(|_| session.can_write()) {
             section #start { h2 { "Start a run" } (form(&session, &stores.config, task)) }
@@ -126,11 +114,6 @@ fn form(session: &Session, config: &Config, task: &config::Task) -> Markup {
             }
         }
     }
-}
-
-pub fn retry_all<'a>(session: &'a Session, task: &str) -> Button<'a> {
-    Button::new(session, "Retry all failed", words::task_address(task, "/retry"))
-        .asking(format!("Retry every failed run of {task} that has not been retried?"))
 }
 
 fn badges(task: &Task) -> Markup {

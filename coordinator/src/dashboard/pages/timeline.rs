@@ -6,10 +6,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 use syncfleet_shared::reports::{Attempt, Call};
 
-use crate::dashboard::{
-    widgets::{self, Tone, percent},
-    words,
-};
+use crate::dashboard::{Tone, widgets, widgets::percent, words};
 
 /// Of the axis. Anything narrower could not be seen.
 const THINNEST: f64 = 0.004;

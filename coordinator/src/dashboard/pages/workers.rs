@@ -7,12 +7,7 @@ use syncfleet_shared::{
     reports::{self, Lease, Worker},
 };
 
-use crate::dashboard::{
-    layout::{Shown, page},
-    session::Session,
-    widgets::{self, Tone},
-    words,
-};
+use crate::dashboard::{Session, Shown, Tone, page, widgets, words};
 
 /// For each worker. The oldest are the ones worth a look.
 const MOST_LEASES: usize = 20;

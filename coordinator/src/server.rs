@@ -2,11 +2,12 @@
 //!
 //! `axum::serve` would wait for ever on a client that never finishes its headers.
 
-use std::{net::SocketAddr, pin::pin, time::Duration};
+use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use axum::{
     Router,
     extract::{ConnectInfo, Request, State},
+    http::{Method, StatusCode, Uri},
     middleware::{Next, from_fn_with_state},
     response::Response,
     serve::Listener,
@@ -26,7 +27,10 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::problem::Problem;
+use crate::api::{
+    access::{self, Access},
+    problem::Problem,
+};
 
 /// Also how long an idle connection stays, which must outlast a load balancer's usual minute.
 const HEADERS_TIME: Duration = Duration::from_secs(75);
@@ -35,9 +39,18 @@ const LINGER_TIME: Duration = Duration::from_secs(5);
 const SHUTDOWN_TIME: Duration = Duration::from_secs(5);
 
 /// Serves until `shutdown`, then gives the requests under way a moment to end.
-pub async fn serve(mut listener: TcpListener, router: Router, shutdown: CancellationToken) {
+pub async fn serve(
+    mut listener: TcpListener,
+    routes: Router,
+    access: Arc<Access>,
+    shutdown: CancellationToken,
+) {
     let tasks = TaskTracker::new();
-    let router = router.layer(from_fn_with_state(tasks.clone(), see_through));
+    let router = routes
+        .fallback(no_route)
+        .method_not_allowed_fallback(wrong_method)
+        .layer(from_fn_with_state(access, access::refuse_other_sites))
+        .layer(from_fn_with_state(tasks.clone(), see_through));
     while let Some((stream, peer)) =
         shutdown.run_until_cancelled(Listener::accept(&mut listener)).await
     {
@@ -46,6 +59,14 @@ pub async fn serve(mut listener: TcpListener, router: Router, shutdown: Cancella
     drop(listener);
     tasks.close();
     let _ = timeout(SHUTDOWN_TIME, tasks.wait()).await;
+}
+
+async fn no_route(uri: Uri) -> Problem {
+    Problem::not_found(format!("there is no route {}; /openapi.json lists them", uri.path()))
+}
+
+async fn wrong_method(method: Method, uri: Uri) -> Problem {
+    Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
 }
 
 /// A connection's failure is the client's business, so none is reported.
