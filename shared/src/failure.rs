@@ -1,6 +1,6 @@
 //! Why a call or an attempt failed, and what follows from each category.
 
-use std::{fmt, time::Duration};
+use std::{borrow::Cow, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -102,14 +102,18 @@ pub struct Failure {
 const MAX_MESSAGE_BYTES: usize = 2000;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
+/// Cuts a long text short, and marks the cut.
+pub fn clipped(text: &str, most_bytes: usize) -> Cow<'_, str> {
+    match text.floor_char_boundary(most_bytes) {
+        end if end < text.len() => format!("{}…", &text[..end]).into(),
+        _ => text.into(),
+    }
+}
+
 impl Failure {
     /// A failure with no status and no wait. A long message is cut short.
     pub fn new(category: Category, message: impl Into<String>) -> Self {
-        let mut message = message.into().replace('\0', "\u{fffd}");
-        if message.len() > MAX_MESSAGE_BYTES {
-            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-            message.push('…');
-        }
+        let message = clipped(&message.into().replace('\0', "\u{fffd}"), MAX_MESSAGE_BYTES).into();
         Self { category, message, status: None, uncertain: false, retry_after: None }
     }
 

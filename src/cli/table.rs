@@ -8,7 +8,7 @@ use serde::Serialize;
 use syncfleet_shared::reports::Time;
 
 use super::Error;
-use crate::terminal::{printable, say};
+use crate::terminal::{cut, printable, printable_json, say};
 
 const NONE: &str = "-";
 const WIDEST_NOTE: usize = 80;
@@ -43,17 +43,7 @@ pub fn say_sections(sections: impl IntoIterator<Item = Option<String>>) {
 }
 
 pub fn say_json(report: &impl Serialize) -> Result<(), Error> {
-    // JSON may leave some of what steers a terminal unescaped, though only inside its strings.
-    let json = serde_json::to_string(report).map_err(Error::failed)?;
-    let mut safe = String::with_capacity(json.len());
-    for c in json.chars() {
-        match c {
-            ' '..='~' => safe.push(c),
-            _ if printable(c.encode_utf8(&mut [0; 4])).starts_with(c) => safe.push(c),
-            _ => safe += &format!("\\u{:04x}", u32::from(c)),
-        }
-    }
-    say(safe);
+    say(printable_json(&serde_json::to_string(report).map_err(Error::failed)?));
     Ok(())
 }
 
@@ -63,11 +53,7 @@ pub fn or_none(value: Option<impl Display>) -> String {
 
 /// Cuts a long message to fit a row.
 pub fn brief(text: impl Display) -> String {
-    let text = text.to_string();
-    match text.char_indices().nth(WIDEST_NOTE) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text,
-    }
+    cut(text.to_string(), WIDEST_NOTE)
 }
 
 /// Such as `3m ago` or `in 2h`.

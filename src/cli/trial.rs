@@ -17,7 +17,7 @@ use syncfleet_worker::{
 };
 
 use super::{Error, Global, global};
-use crate::terminal::{printable, say};
+use crate::terminal::{cut, printable, printable_json, say};
 
 /// Stands in for the key that a real run would have.
 const IDEMPOTENCY_KEY: &str = "00000000-0000-0000-0000-000000000000";
@@ -222,22 +222,9 @@ fn say_table<'a>(names: impl Iterator<Item = &'a str>, rows: &[Value]) {
 }
 
 fn cell(value: &Value, width: usize) -> String {
-    let text = json::to_text(value);
-    match text.char_indices().nth(width) {
-        Some((end, _)) => printable(&text[..end]) + "…",
-        None => printable(&text),
-    }
+    printable(&cut(json::to_text(value), width))
 }
 
-/// JSON itself escapes only the ASCII control characters.
 fn say_json(value: &Value) {
-    let mut text = String::new();
-    for character in json::to_json(value).chars() {
-        if character < '\x7f' || printable(&character.to_string()).starts_with(character) {
-            text.push(character);
-        } else {
-            text += &format!("\\u{:04x}", u32::from(character));
-        }
-    }
-    say(text);
+    say(printable_json(&json::to_json(value)));
 }

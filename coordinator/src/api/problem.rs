@@ -9,7 +9,8 @@ use axum::{
 };
 use serde::Serialize;
 use syncfleet_shared::{
-    StoreError, config::UnknownName, operations::OperationError, postgres::PostgresError,
+    StoreError, config::UnknownName, failure::clipped, operations::OperationError,
+    postgres::PostgresError,
 };
 use utoipa::ToSchema;
 
@@ -36,11 +37,7 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl Display) -> Self {
-        let mut detail = detail.to_string();
-        if detail.len() > MAX_DETAIL_BYTES {
-            detail.truncate(detail.floor_char_boundary(MAX_DETAIL_BYTES));
-            detail.push('…');
-        }
+        let detail = clipped(&detail.to_string(), MAX_DETAIL_BYTES).into();
         let title = status.canonical_reason().unwrap_or_default();
         Self { r#type: "about:blank", title, status: status.as_u16(), detail, run_id: None }
     }
@@ -74,8 +71,8 @@ impl Problem {
     }
 
     /// Says which part of the request it is about.
-    pub fn at(self, place: impl Display) -> Self {
-        Self { detail: format!("{place}: {}", self.detail), ..self }
+    pub fn at(self, part: impl Display) -> Self {
+        Self { detail: format!("{part}: {}", self.detail), ..self }
     }
 
     pub fn status(&self) -> StatusCode {

@@ -49,19 +49,11 @@ pub async fn cancel(State(stores): State<Stores>, run: Named<i64>, order: Order)
 }
 
 pub async fn retry_selected(State(stores): State<Stores>, order: Order) -> Shown {
-    let mut answers = Vec::new();
-    for run in selected(&order)? {
-        answers.push(unless_outage(operations::retry(&stores, run, &order.actor).await)?);
-    }
-    summary(&order, "Retried", &answers)
+    each_selected(&order, "Retried", |run| operations::retry(&stores, run, &order.actor)).await
 }
 
 pub async fn cancel_selected(State(stores): State<Stores>, order: Order) -> Shown {
-    let mut answers = Vec::new();
-    for run in selected(&order)? {
-        answers.push(unless_outage(operations::cancel(&stores, run, &order.actor).await)?);
-    }
-    summary(&order, "Cancelled", &answers)
+    each_selected(&order, "Cancelled", |run| operations::cancel(&stores, run, &order.actor)).await
 }
 
 pub async fn retry_task(State(stores): State<Stores>, name: Named<String>, order: Order) -> Shown {
@@ -108,18 +100,21 @@ fn selected(order: &Order) -> Result<Vec<i64>, Problem> {
     Ok(runs)
 }
 
-/// Why one run of several was refused, if it was. A store's failure ends the whole request.
-fn unless_outage<T>(answer: Result<T, OperationError>) -> Result<Option<String>, OperationError> {
-    match answer {
-        Err(error @ OperationError::Store(_)) => Err(error),
-        answer => Ok(answer.err().map(|refusal| refusal.to_string())),
+/// A refusal leaves one run out. A store's failure ends the whole request.
+async fn each_selected<T, F>(order: &Order, did: &str, act: impl Fn(i64) -> F) -> Shown
+where
+    F: Future<Output = Result<T, OperationError>>,
+{
+    let (mut done, mut refusals) = (0, Vec::new());
+    for run in selected(order)? {
+        match act(run).await {
+            Ok(_) => done += 1,
+            Err(error @ OperationError::Store(_)) => return Err(error.into()),
+            Err(refusal) => refusals.push(refusal.to_string()),
+        }
     }
-}
-
-fn summary(order: &Order, did: &str, answers: &[Option<String>]) -> Shown {
-    let refusals: Vec<_> = answers.iter().flatten().map(String::as_str).collect();
     let message = html! {
-        (did) " " (words::count(answers.len() - refusals.len(), "run")) "."
+        (did) " " (words::count(done, "run")) "."
         @if !refusals.is_empty() {
             " Left out " (refusals.len()) ": " (refusals[..refusals.len().min(REFUSALS_SHOWN)].join("; "))
             (if refusals.len() > REFUSALS_SHOWN { "; …" } else { "." })

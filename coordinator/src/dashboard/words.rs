@@ -1,14 +1,13 @@
 //! Numbers, durations and addresses as text.
 
-use std::borrow::Cow;
-
+pub use syncfleet_shared::failure::clipped;
 use url::form_urlencoded;
 
 /// Such as `1,204`.
 pub fn number(value: impl TryInto<u64>) -> String {
     let mut digits = value.try_into().unwrap_or(0).to_string();
-    for place in (1..digits.len()).rev().skip(2).step_by(3) {
-        digits.insert(place, ',');
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
     }
     digits
 }
@@ -58,13 +57,6 @@ pub fn relative(millis_from_now: i64) -> String {
 pub fn capitalized(text: &str) -> String {
     let mut letters = text.chars();
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
-}
-
-pub fn clipped(text: &str, most_bytes: usize) -> Cow<'_, str> {
-    match text.floor_char_boundary(most_bytes) {
-        end if end < text.len() => format!("{}…", &text[..end]).into(),
-        _ => text.into(),
-    }
 }
 
 /// A page's address, with those of `query` that are not empty.

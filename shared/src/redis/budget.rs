@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
@@ -102,7 +102,8 @@ pub struct CallReport {
 }
 
 /// The fields of the `budget` hash. Times are Unix milliseconds, and 0 if there is none.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
 pub struct Budget {
     pub restored_at: i64,
     pub hold_until: i64,
@@ -116,7 +117,7 @@ pub struct Budget {
     pub quotas: BTreeMap<String, Spent>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 pub struct Spent {
     pub spent: f64,
     /// Once this has passed, nothing is spent.

@@ -83,7 +83,7 @@ fn describe(
     // A Redis that has lost the budget is given the saved one before it admits a call.
     let budget = match snapshot {
         Some(snapshot) if snapshot.budget.restored_at > 0 => snapshot.budget.clone(),
-        _ => saved.budget(name),
+        _ => saved.budgets.get(name).cloned().unwrap_or_default(),
     };
     let rate =
         |limits::Rate { calls, per, burst }| Rate { calls, per_seconds: per.as_secs_f64(), burst };

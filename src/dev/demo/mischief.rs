@@ -1,11 +1,8 @@
 //! What the demo makes go wrong: some calls fail, and one hangs until its worker has been killed.
 
-use std::{
-    collections::HashSet,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Mutex, time::Duration};
 
+use syncfleet_shared::locked;
 use tokio::sync::SetOnce;
 
 /// One new request in this many fails. Its repeat does not, so the demo always completes.
@@ -60,19 +57,15 @@ impl Mischief {
     }
 
     pub fn tally(&self) -> Tally {
-        self.seen().1
+        locked(&self.seen).1
     }
 
     fn pick_fault(&self, target: &str) -> Option<Fault> {
-        let (targets, tally) = &mut *self.seen();
+        let (targets, tally) = &mut *locked(&self.seen);
         tally.calls += 1;
         (targets.insert(target.to_owned()) && targets.len() % FAILING == 0).then(|| {
             tally.failed += 1;
             FAULTS[tally.failed % FAULTS.len()]
         })
-    }
-
-    fn seen(&self) -> MutexGuard<'_, (HashSet<String>, Tally)> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use axum::{
@@ -106,7 +106,7 @@ async fn answer(
     }
 
     let minute = jiff::Timestamp::now().as_second() / 60;
-    let meter = simulator.meter.lock().unwrap_or_else(PoisonError::into_inner).count(minute);
+    let meter = syncfleet_shared::locked(&simulator.meter).count(minute);
     if let Err(refusal) = meter.check() {
         return (meter.headers(), request.envelope(Err(refusal))).into_response();
     }

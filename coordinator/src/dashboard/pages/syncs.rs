@@ -30,8 +30,7 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<F
         ..SyncFilter::default()
     };
     let (syncs, providers) =
-        tokio::join!(reports::syncs(&stores, &filter), reports::providers(&stores));
-    let (syncs, providers) = (syncs?, providers?);
+        tokio::try_join!(reports::syncs(&stores, &filter), reports::providers(&stores))?;
 
     let query =
         |troubled| [("task", task.as_str()), ("troubled", if troubled { "true" } else { "" })];

@@ -1,62 +1,42 @@
 //! What PostgreSQL knows of why work may wait: pauses, holds, quotas and the live workers.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use super::read;
 use crate::{
     postgres::{Postgres, Result, query},
-    redis::{Budget, Spent},
+    redis::Budget,
 };
 
 #[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct Standing {
     paused: Vec<String>,
-    holds: Vec<Hold>,
-    quotas: Vec<Quota>,
+    /// Each provider's saved hold and spent quotas.
+    pub budgets: BTreeMap<String, Budget>,
     /// Each live worker's tasks, and whether it has room.
     pub workers: Vec<(Vec<String>, bool)>,
 }
 
-#[derive(Deserialize)]
-struct Hold {
-    provider: String,
-    hold_until_ms: i64,
-    hold_reason: String,
-}
-
-#[derive(Deserialize)]
-struct Quota {
-    provider: String,
-    quota: String,
-    window_end_ms: i64,
-    spent: f64,
-}
-
 pub async fn standing(postgres: &Postgres) -> Result<Standing> {
     let sql = "
-        select json_build_object(
+        select json_strip_nulls(json_build_object(
             'paused', array(select name from syncfleet.pauses where paused),
-            'holds', array(select to_json(budgets) from syncfleet.budgets),
-            'quotas', array(select to_json(quotas) from syncfleet.quotas),
+            'budgets', (
+                select json_object_agg(provider, json_build_object(
+                    'hold_until', hold_until_ms, 'hold_reason', hold_reason, 'quotas', quotas))
+                from syncfleet.budgets full join (
+                    select provider, json_object_agg(quota, json_build_object('spent', spent, 'window_end', window_end_ms))
+                    from syncfleet.quotas group by provider
+                ) saved (provider, quotas) using (provider)),
             'workers', array(
-                select json_build_array(tasks, running < concurrency) from syncfleet.workers where expires_at > now()))";
+                select json_build_array(tasks, running < concurrency) from syncfleet.workers where expires_at > now())))";
     Ok(read::json(postgres, query!(sql)).await?.pop().unwrap_or_default())
 }
 
 impl Standing {
-    pub fn budget(&self, provider: &str) -> Budget {
-        let mut budget = Budget::default();
-        if let Some(hold) = self.holds.iter().find(|hold| hold.provider == provider) {
-            (budget.hold_until, budget.hold_reason) =
-                (hold.hold_until_ms, hold.hold_reason.clone());
-        }
-        for saved in self.quotas.iter().filter(|quota| quota.provider == provider) {
-            let spent = Spent { spent: saved.spent, window_end: saved.window_end_ms };
-            budget.quotas.insert(saved.quota.clone(), spent);
-        }
-        budget
-    }
-
     /// For a provider or a task.
     pub fn is_paused(&self, name: &str) -> bool {
         self.paused.iter().any(|paused| paused == name)
