@@ -4,16 +4,16 @@
 //! process, however it ends. The integration tests include this module by path, so it uses nothing
 //! else from the crate.
 
-// Restarts and signals serve the tests alone.
+// Only the tests, which restart the servers, read some of the fields and exports.
 #![allow(dead_code, unused_imports)]
 
 mod binaries;
 mod error;
 mod folder;
 mod port;
-mod postgres;
+pub mod postgres;
 mod process;
-mod redis;
+pub mod redis;
 
 pub use self::{
     binaries::{find_program, redis_server},

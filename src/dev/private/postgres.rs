@@ -13,14 +13,13 @@ use nix::{
 use super::{Error, Folder, Port, Process, binaries};
 
 /// PostgreSQL's immediate shutdown. Unlike SIGKILL, it takes backends and shared memory along.
-const IMMEDIATE: Signal = Signal::SIGQUIT;
-const FAST: Signal = Signal::SIGINT;
+pub const IMMEDIATE: Signal = Signal::SIGQUIT;
 
 #[derive(Debug)]
 pub struct Postgres {
     // Declared first, so that the server ends before its folder and port go.
-    process: Process,
-    cluster: Cluster,
+    pub process: Process,
+    pub cluster: Cluster,
 }
 
 impl Postgres {
@@ -44,43 +43,22 @@ impl Postgres {
     }
 
     pub fn url_of(&self, database: &str) -> String {
-        format!("postgres://postgres:{}@127.0.0.1:{}/{database}", self.password(), self.port())
-    }
-
-    pub fn password(&self) -> &str {
-        &self.cluster.password
+        format!(
+            "postgres://postgres:{}@127.0.0.1:{}/{database}",
+            self.cluster.password,
+            self.port()
+        )
     }
 
     pub fn port(&self) -> u16 {
         self.cluster.port.number()
     }
-
-    pub fn log(&self) -> String {
-        self.process.log()
-    }
-
-    /// Shuts the server down in good order, cutting its clients off.
-    pub async fn stop(&mut self) {
-        self.process.end(FAST).await;
-    }
-
-    /// Stops the server as a crash would: its next start replays the write-ahead log.
-    pub async fn kill(&mut self) {
-        self.process.end(IMMEDIATE).await;
-    }
-
-    /// Stops the server if it runs, then starts it on the same port with its data.
-    pub async fn restart(&mut self) -> Result<(), Error> {
-        self.stop().await;
-        self.process = self.cluster.launch().await?;
-        Ok(())
-    }
 }
 
 #[derive(Debug)]
-struct Cluster {
+pub struct Cluster {
     arguments: Vec<String>,
-    password: String,
+    pub password: String,
     owner: Option<User>,
     folder: Folder,
     port: Port,
@@ -110,7 +88,7 @@ impl Cluster {
         }
     }
 
-    async fn launch(&self) -> Result<Process, Error> {
+    pub async fn launch(&self) -> Result<Process, Error> {
         let mut command = self.command("postgres")?;
         command
             .args(["-h", "127.0.0.1", "-p", &self.port.to_string()])

@@ -9,10 +9,10 @@ use super::{Error, Folder, Port, Process, binaries};
 #[derive(Debug)]
 pub struct Redis {
     // Declared first, so that the server ends before its folder and port go.
-    process: Process,
-    arguments: Vec<String>,
-    folder: Folder,
-    port: Port,
+    pub process: Process,
+    pub arguments: Vec<String>,
+    pub folder: Folder,
+    pub port: Port,
 }
 
 impl Redis {
@@ -36,40 +36,9 @@ impl Redis {
     pub fn port(&self) -> u16 {
         self.port.number()
     }
-
-    pub fn process(&mut self) -> &mut Process {
-        &mut self.process
-    }
-
-    /// Shuts the server down in good order.
-    pub async fn stop(&mut self) {
-        // Redis ignores the request while it writes its first append-only file.
-        let patience = std::time::Duration::from_secs(10);
-        if tokio::time::timeout(patience, self.process.end(Signal::SIGTERM)).await.is_err() {
-            self.kill().await;
-        }
-    }
-
-    pub async fn kill(&mut self) {
-        self.process.end(Signal::SIGKILL).await;
-    }
-
-    /// Stops the server if it runs, then starts it on the same port with its data.
-    pub async fn restart(&mut self) -> Result<(), Error> {
-        self.stop().await;
-        self.process = launch(&self.folder, &self.port, &self.arguments).await?;
-        Ok(())
-    }
-
-    /// Kills the server if it runs, then starts it on the same port with no data.
-    pub async fn restart_empty(&mut self) -> Result<(), Error> {
-        self.kill().await;
-        fs::remove_dir_all(self.folder.join("data")).map_err(Error::io("empty Redis"))?;
-        self.restart().await
-    }
 }
 
-async fn launch(folder: &Folder, port: &Port, arguments: &[String]) -> Result<Process, Error> {
+pub async fn launch(folder: &Folder, port: &Port, arguments: &[String]) -> Result<Process, Error> {
     let data = folder.join("data");
     fs::create_dir_all(&data).map_err(Error::io("create a folder for Redis"))?;
 

@@ -23,6 +23,7 @@ mod failover;
 mod fleet;
 mod provider;
 mod proxy;
+mod restarts;
 mod wait;
 
 use std::{
