@@ -1,4 +1,4 @@
-//! docs/guarantees.md names real tests. The guarantees that belong to no other topic are held here.
+//! guarantees.md names real tests for each guarantee. Those of no other topic are held here.
 
 use std::fs;
 
@@ -18,7 +18,11 @@ fn is_a_test(path: &str) -> bool {
 
 #[test]
 fn every_guarantee_names_tests_that_exist() {
-    let page = fs::read_to_string(repository("docs/guarantees.md")).unwrap();
+    let [manual, page] = ["docs/guarantees.md", "tests/fleet/guarantees.md"]
+        .map(|path| fs::read_to_string(repository(path)).unwrap());
+    let headings = |text: &str| -> Vec<String> {
+        text.lines().filter(|line| line.starts_with("### ")).map(str::to_owned).collect()
+    };
     let tests_in = |text: &str| -> Vec<String> {
         let spans = text.split('`').skip(1).step_by(2);
         spans.filter(|span| span.contains("::")).map(str::to_owned).collect()
@@ -27,6 +31,7 @@ fn every_guarantee_names_tests_that_exist() {
     let guarantees: Vec<_> = page.split("\n### ").skip(1).collect();
 
     assert!(!guarantees.is_empty());
+    assert_eq!(headings(&manual), headings(&page));
     for guarantee in guarantees {
         assert!(!tests_in(guarantee).is_empty(), "no test holds this:\n{guarantee}");
     }
