@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use syncfleet_shared::{
-    Stores,
+    Stores, json,
     reports::{self, Limit, List, Provider, SyncFilter, SyncScope, Task, Waiting, Worker},
 };
 
@@ -133,7 +133,7 @@ fn providers(providers: &[Provider]) -> Option<String> {
         };
         table.row(&[
             name,
-            &or_none(breaker.map(|breaker| breaker.state.as_str())),
+            &or_none(breaker.map(|breaker| json::to_text(&serde_json::json!(breaker.state)))),
             &or_none(*rate),
             &or_none(quotas.iter().map(quota).reduce(|all, next| all + ", " + &next)),
             &or_none(backlog.map(|backlog| backlog.running)),

@@ -30,27 +30,15 @@ pub fn routes() -> OpenApiRouter<Stores> {
         .routes(routes!(resume_task))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct SyncsQuery {
-    task: Option<String>,
-    /// The previous page's `next`.
-    cursor: Option<String>,
-    #[param(value_type = Option<i64>, minimum = 1, maximum = 200, default = 50)]
-    limit: Option<Limit>,
-}
-
 /// List each scope's status and freshness
 #[utoipa::path(
-    get, path = "/v1/syncs", tag = "fleet", params(SyncsQuery),
+    get, path = "/v1/syncs", tag = "fleet", params(SyncFilter),
     responses((status = OK, description = "A page of syncs, by scope", body = List<SyncScope>)),
 )]
 async fn list_syncs(
     State(stores): State<Stores>,
-    Query(SyncsQuery { task, cursor, limit }): Query<SyncsQuery>,
+    Query(filter): Query<SyncFilter>,
 ) -> Result<Json<List<SyncScope>>, Problem> {
-    let filter = SyncFilter { task, cursor, limit: limit.unwrap_or_default(), troubled: false };
     Ok(Json(reports::syncs(&stores, &filter).await?))
 }
 

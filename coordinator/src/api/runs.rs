@@ -13,9 +13,9 @@ use syncfleet_shared::{
     Stores,
     config::{Kind, Task},
     operations::{self, Creation, NewRun, Origin},
-    reports::{self, Limit, List, Run, RunDetail, RunFilter, RunState},
+    reports::{self, List, Run, RunDetail, RunFilter},
 };
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
@@ -148,32 +148,15 @@ fn location(run: i64) -> [(header::HeaderName, String); 1] {
     [(header::LOCATION, format!("/v1/runs/{run}"))]
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct RunsQuery {
-    task: Option<String>,
-    #[param(inline)]
-    state: Option<RunState>,
-    /// Such as `players:league=39:season=2022`.
-    scope: Option<String>,
-    /// The previous page's `next`.
-    #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
-    cursor: Option<i64>,
-    #[param(value_type = Option<i64>, minimum = 1, maximum = 200, default = 50)]
-    limit: Option<Limit>,
-}
-
 /// List runs, newest first
 #[utoipa::path(
-    get, path = "/v1/runs", tag = "runs", params(RunsQuery),
+    get, path = "/v1/runs", tag = "runs", params(RunFilter),
     responses((status = OK, description = "A page of runs", body = List<Run>)),
 )]
 async fn list_runs(
     State(stores): State<Stores>,
-    Query(RunsQuery { task, state, scope, cursor, limit }): Query<RunsQuery>,
+    Query(filter): Query<RunFilter>,
 ) -> Result<Json<List<Run>>, Problem> {
-    let filter = RunFilter { task, state, scope, cursor, limit: limit.unwrap_or_default() };
     Ok(Json(reports::runs(&stores.postgres, &filter).await?))
 }
 

@@ -80,16 +80,13 @@ impl Rescan {
         let (postgres, fleet) = (&self.stores.postgres, &self.stores.config.fleet);
         let suspects = rescan::suspects(postgres, fleet, tasks).await?;
         let mut finalized = 0;
-        for (job, found) in self.locate(provider, &suspects).await? {
-            if found != Place::Leased {
-                let touched = rescan::finalize(postgres, fleet, job).await?;
-                if !touched.is_empty() {
-                    tracing::warn!(job, "ended a job whose lease had expired for good");
-                    finalized += 1;
-                }
-
-                self.stores.announce(&entries::of_jobs(postgres, &touched).await?).await;
+        for job in self.locate(provider, &suspects, |it| it != Place::Leased).await? {
+            let touched = rescan::finalize(postgres, fleet, job).await?;
+            if !touched.is_empty() {
+                tracing::warn!(job, "ended a job whose lease had expired for good");
+                finalized += 1;
             }
+            self.stores.announce(&entries::of_jobs(postgres, &touched).await?).await;
         }
         Ok(finalized)
     }
@@ -106,9 +103,7 @@ impl Rescan {
         let mut restored = 0;
         loop {
             let open = rescan::open_after(postgres, task, after).await?;
-            let mut missing = self.locate(provider, &open).await?;
-            missing.retain(|(_, found)| *found == Place::Missing);
-            let missing: Vec<_> = missing.into_iter().map(|(job, _)| job).collect();
+            let missing = self.locate(provider, &open, |it| it == Place::Missing).await?;
             if !missing.is_empty() {
                 // Most of these have merely ended since they were read.
                 let jobs = rescan::still_open(postgres, fleet, &missing).await?;
@@ -149,15 +144,17 @@ impl Rescan {
         }
     }
 
+    /// Those of the entries that belong in a queue, and whose whereabouts are `wanted`.
     async fn locate(
         &self,
         provider: &str,
         entries: &[Entry],
-    ) -> Result<Vec<(i64, Place)>, StoreError> {
+        wanted: fn(Place) -> bool,
+    ) -> Result<Vec<i64>, StoreError> {
         let queued: Vec<_> = entries.iter().filter(|entry| entry.due.is_some()).collect();
         let members: Vec<_> = queued.iter().map(|entry| entry.member()).collect();
-        let found = self.stores.redis.locate(provider, &members).await?;
-        Ok(queued.iter().map(|entry| entry.job).zip(found).collect())
+        let found = queued.iter().zip(self.stores.redis.locate(provider, &members).await?);
+        Ok(found.filter(|(_, found)| wanted(*found)).map(|(entry, _)| entry.job).collect())
     }
 }
 

@@ -1,13 +1,13 @@
 //! Cancelling runs.
 
-use super::OperationError;
+use super::{OperationError, Result};
 use crate::{
     StoreError, Stores,
     postgres::{audit, cancel},
 };
 
 /// Cancels a run. One that is already cancelled, or being cancelled, is no error.
-pub async fn cancel(stores: &Stores, run: i64, actor: &str) -> Result<(), OperationError> {
+pub async fn cancel(stores: &Stores, run: i64, actor: &str) -> Result<()> {
     let read = async || {
         cancel::target(&stores.postgres, run).await?.ok_or_else(|| OperationError::no_run(run))
     };
@@ -22,11 +22,7 @@ pub async fn cancel(stores: &Stores, run: i64, actor: &str) -> Result<(), Operat
 }
 
 /// Cancels the runs that a task has open now, known to this config or not. Returns their ids.
-pub async fn cancel_task(
-    stores: &Stores,
-    task: &str,
-    actor: &str,
-) -> Result<Vec<i64>, OperationError> {
+pub async fn cancel_task(stores: &Stores, task: &str, actor: &str) -> Result<Vec<i64>> {
     let open = cancel::open_runs(&stores.postgres, task).await?;
     let mut cancelled = Vec::new();
     for runs in open.chunks(200) {
@@ -42,12 +38,7 @@ pub async fn cancel_task(
     Ok(cancelled)
 }
 
-async fn cancel_all(
-    stores: &Stores,
-    task: &str,
-    runs: &[i64],
-    actor: &str,
-) -> Result<Vec<i64>, StoreError> {
+async fn cancel_all(stores: &Stores, task: &str, runs: &[i64], actor: &str) -> Result<Vec<i64>> {
     let mut tx = stores.postgres.begin().await?;
     let (cancelled, touched): (Vec<_>, Vec<_>) =
         cancel::runs(&mut tx, runs).await?.into_iter().unzip();

@@ -1,6 +1,6 @@
 //! Creating runs.
 
-use super::{OperationError, route};
+use super::{OperationError, Result, route};
 use crate::{
     Stores,
     config::{Kind, Task},
@@ -84,7 +84,7 @@ pub async fn create(
     origin: Origin,
     runs: &[NewRun],
     actor: &str,
-) -> Result<Vec<Creation>, OperationError> {
+) -> Result<Vec<Creation>> {
     let mut tx = stores.postgres.begin().await?;
     let mut batch = Batch::new(task, origin);
     let creations = batch.insert(&mut tx, runs).await?;

@@ -2,6 +2,8 @@
 
 use crate::{StoreError, postgres::PostgresError};
 
+pub type Result<T, E = OperationError> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 pub enum OperationError {
     /// No such task, provider or run.

@@ -12,6 +12,7 @@ mod route;
 pub use cancel::{cancel, cancel_task, sweep};
 pub use create::{Batch, create};
 pub use error::OperationError;
+use error::Result;
 pub use pause::{pause, resume};
 pub use retry::{retry, retry_task};
 pub use route::route;

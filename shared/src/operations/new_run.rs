@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::OperationError;
+use super::{OperationError, Result};
 use crate::{
     config::{Config, Kind, ParamsError, Task},
     json,
@@ -15,11 +15,7 @@ use crate::{
 const MAX_KEY_BYTES: usize = 1000;
 
 impl NewRun {
-    pub fn new(
-        config: &Config,
-        task: &Task,
-        params: Map<String, Value>,
-    ) -> Result<Self, OperationError> {
+    pub fn new(config: &Config, task: &Task, params: Map<String, Value>) -> Result<Self> {
         let params = config.accept_params(task, params).map_err(|error| match error {
             ParamsError::TooLarge { .. } => OperationError::TooLarge(error.to_string()),
             _ => OperationError::Invalid(error.to_string()),
@@ -37,7 +33,7 @@ impl NewRun {
         Ok(Self { params, scope_or_lock, ..Self::default() })
     }
 
-    pub fn idempotency_key(mut self, key: Option<String>) -> Result<Self, OperationError> {
+    pub fn idempotency_key(mut self, key: Option<String>) -> Result<Self> {
         if key
             .as_ref()
             .is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len()) || key.contains('\0'))

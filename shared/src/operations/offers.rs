@@ -1,6 +1,6 @@
 //! Making, withdrawing and listing the offers of a `[match]`.
 
-use super::OperationError;
+use super::{OperationError, Result};
 pub use crate::postgres::offers::{NewOffer, OpenOffer};
 use crate::{
     Stores,
@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Says whether the offer is new. One whose id is already open or paired changes nothing.
-pub async fn offer(stores: &Stores, name: &str, offer: &NewOffer) -> Result<bool, OperationError> {
+pub async fn offer(stores: &Stores, name: &str, offer: &NewOffer) -> Result<bool> {
     let NewOffer { group, side, id, .. } = offer;
     check_side(find(stores, name)?, side).map_err(OperationError::Invalid)?;
     if group.contains('\0') || id.contains('\0') {
@@ -19,12 +19,7 @@ pub async fn offer(stores: &Stores, name: &str, offer: &NewOffer) -> Result<bool
 }
 
 /// Withdrawing twice is fine. Withdrawing too late is a [`OperationError::Conflict`].
-pub async fn withdraw(
-    stores: &Stores,
-    name: &str,
-    side: &str,
-    id: &str,
-) -> Result<(), OperationError> {
+pub async fn withdraw(stores: &Stores, name: &str, side: &str, id: &str) -> Result<()> {
     check_side(find(stores, name)?, side).map_err(OperationError::NotFound)?;
     let unknown = || OperationError::NotFound(format!("`{name}` has no {side} offer `{id}`"));
     if id.contains('\0') {
@@ -43,12 +38,12 @@ pub async fn open_offers(
     name: &str,
     after: i64,
     limit: i64,
-) -> Result<Vec<OpenOffer>, OperationError> {
+) -> Result<Vec<OpenOffer>> {
     find(stores, name)?;
     Ok(offers::open(&stores.postgres, name, after, limit).await?)
 }
 
-fn find<'s>(stores: &'s Stores, name: &str) -> Result<&'s Match, OperationError> {
+fn find<'s>(stores: &'s Stores, name: &str) -> Result<&'s Match> {
     let matches = &stores.config.matches;
     let unknown = || UnknownName::new("match", name, matches.keys()).to_string();
     matches.get(name).ok_or_else(|| OperationError::NotFound(unknown()))

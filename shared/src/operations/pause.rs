@@ -1,6 +1,6 @@
 //! Pausing and resuming providers and tasks.
 
-use super::OperationError;
+use super::{OperationError, Result};
 use crate::{
     Stores,
     config::DEFAULT_QUEUE,
@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// A paused provider admits no call. A paused task starts no job.
-pub async fn pause(stores: &Stores, name: &str, actor: &str) -> Result<(), OperationError> {
+pub async fn pause(stores: &Stores, name: &str, actor: &str) -> Result<()> {
     let provider = provider_of(stores, name)?;
     let mut tx = stores.postgres.begin().await?;
     pauses::set(&mut tx, name, true).await?;
@@ -17,12 +17,7 @@ pub async fn pause(stores: &Stores, name: &str, actor: &str) -> Result<(), Opera
 }
 
 /// With `clear_hold`, also ends the hold of the provider, or of the task's provider.
-pub async fn resume(
-    stores: &Stores,
-    name: &str,
-    clear_hold: bool,
-    actor: &str,
-) -> Result<(), OperationError> {
+pub async fn resume(stores: &Stores, name: &str, clear_hold: bool, actor: &str) -> Result<()> {
     let provider = provider_of(stores, name)?;
     let mut tx = stores.postgres.begin().await?;
     pauses::set(&mut tx, name, false).await?;
@@ -34,7 +29,7 @@ pub async fn resume(
     commit(stores, tx, provider).await
 }
 
-fn provider_of<'a>(stores: &'a Stores, name: &'a str) -> Result<&'a str, OperationError> {
+fn provider_of<'a>(stores: &'a Stores, name: &'a str) -> Result<&'a str> {
     let config = &stores.config;
     if name == DEFAULT_QUEUE || config.providers.contains_key(name) {
         return Ok(name);
@@ -49,7 +44,7 @@ fn provider_of<'a>(stores: &'a Stores, name: &'a str) -> Result<&'a str, Operati
     })
 }
 
-async fn commit(stores: &Stores, tx: Tx, provider: &str) -> Result<(), OperationError> {
+async fn commit(stores: &Stores, tx: Tx, provider: &str) -> Result<()> {
     tx.commit().await?;
     if let Err(error) = stores.restore_budget(provider).await {
         tracing::warn!(%error, "the change is saved, and takes effect once Redis is back");

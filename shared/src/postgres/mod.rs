@@ -22,7 +22,6 @@ pub mod schedules;
 pub mod schema;
 mod statement;
 
-pub use error::PostgresError;
-use error::Result;
+pub use error::{PostgresError, Result};
 pub use pool::{Postgres, Tx};
 use statement::{Query, Row, array, column, query};

@@ -52,16 +52,6 @@ pub enum BreakerState {
     HalfOpen,
 }
 
-impl BreakerState {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Closed => "closed",
-            Self::Open => "open",
-            Self::HalfOpen => "half_open",
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, Serialize, ToSchema)]
 pub struct Rate {
     pub calls: u32,

@@ -156,9 +156,10 @@ struct Match {
 /// A double round robin by the circle method: one team stays put while the others rotate.
 fn play_season(rng: &mut StdRng) -> Vec<Match> {
     let rotating = CLUBS.len() - 1;
-    let slots = (0..2 * rotating).flat_map(|round| (0..CLUBS.len() / 2).map(move |n| (round, n)));
+    let pairings =
+        (0..2 * rotating).flat_map(|round| (0..CLUBS.len() / 2).map(move |n| (round, n)));
     (500_001..)
-        .zip(slots)
+        .zip(pairings)
         .map(|(id, (round, n))| {
             let opponent = if n == 0 { rotating } else { (round + rotating - n) % rotating };
             let mut teams = [Team((round + n) % rotating), Team(opponent)];

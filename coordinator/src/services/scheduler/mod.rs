@@ -15,7 +15,7 @@ use syncfleet_shared::{
     config::{Kind, Trigger},
     operations::{Batch, Origin},
     postgres::{
-        PostgresError, Tx,
+        Result, Tx,
         schedules::{self, Skip},
     },
 };
@@ -54,11 +54,7 @@ impl Scheduler {
     }
 
     /// Handles the next instant if it has come, and says how long to wait before looking again.
-    async fn on_time(
-        &mut self,
-        tx: &mut Tx,
-        batch: &mut Batch<'_>,
-    ) -> Result<Duration, PostgresError> {
+    async fn on_time(&mut self, tx: &mut Tx, batch: &mut Batch<'_>) -> Result<Duration> {
         let now = schedules::now(tx).await?;
         let started = *self.started.get_or_insert(now);
         let Scheduled { schedule, row, .. } = &self.scheduled;
@@ -82,11 +78,7 @@ impl Scheduler {
     }
 
     /// Coordinators that start together take turns here, so the later ones see the first one's run.
-    async fn on_start(
-        &self,
-        tx: &mut Tx,
-        batch: &mut Batch<'_>,
-    ) -> Result<Duration, PostgresError> {
+    async fn on_start(&self, tx: &mut Tx, batch: &mut Batch<'_>) -> Result<Duration> {
         let Scheduled { task, row, .. } = &self.scheduled;
         let allowed = row.await_turn(tx).await?;
         let now = schedules::now(tx).await?;

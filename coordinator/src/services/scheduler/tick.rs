@@ -9,7 +9,7 @@ use syncfleet_shared::{
     json::Map,
     operations::{Batch, Creation, NewRun},
     postgres::{
-        PostgresError, Tx,
+        PostgresError, Result, Tx,
         schedules::{self, Record, ScheduleRow, Skip},
     },
     scope,
@@ -48,7 +48,7 @@ impl Scheduled {
         tx: &mut Tx,
         batch: &mut Batch<'_>,
         instant: Timestamp,
-    ) -> Result<usize, PostgresError> {
+    ) -> Result<usize> {
         let wanted = match self.wanted(tx).await? {
             Ok(wanted) if !wanted.is_empty() => wanted,
             nothing => {
@@ -82,7 +82,7 @@ impl Scheduled {
     }
 
     /// The inner error is a fault of `when`, and skips the instant. The outer one leaves it waiting.
-    async fn wanted(&self, tx: &mut Tx) -> Result<Result<Wanted, String>, PostgresError> {
+    async fn wanted(&self, tx: &mut Tx) -> Result<Result<Wanted, String>> {
         let params = self.config.schedule_params(&self.task, &self.schedule);
         let Some(when) = &self.schedule.when else {
             return Ok(Ok([(scope::scope(&self.task.name, &params), params)].into()));

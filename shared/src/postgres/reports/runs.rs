@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
 use sqlx::{AssertSqlSafe, types::Json};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::{Cause, ExactJson, Limit, List, Time, read};
 use crate::postgres::{Postgres, Result, query};
@@ -116,13 +116,19 @@ impl fmt::Display for RunState {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct RunFilter {
     pub task: Option<String>,
+    #[param(inline)]
     pub state: Option<RunState>,
+    /// Such as `players:league=39:season=2022`.
     pub scope: Option<String>,
-    /// A page's `next`: only runs with a lower id.
+    /// The previous page's `next`.
+    #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
     pub cursor: Option<i64>,
+    #[param(value_type = Option<i64>, minimum = 1, maximum = 200, default = 50)]
     pub limit: Limit,
 }
 

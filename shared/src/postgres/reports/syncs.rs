@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::{Cause, ExactJson, Limit, Time, read};
 use crate::{
@@ -47,13 +47,17 @@ pub struct FailedKey {
     pub failed_at: Time,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct SyncFilter {
     pub task: Option<String>,
     /// Only scopes that are stale or have a failed key.
+    #[serde(skip)]
     pub troubled: bool,
-    /// A page's `next`: only scopes that sort after it.
+    /// The previous page's `next`.
     pub cursor: Option<String>,
+    #[param(value_type = Option<i64>, minimum = 1, maximum = 200, default = 50)]
     pub limit: Limit,
 }
 
