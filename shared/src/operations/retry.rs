@@ -1,13 +1,13 @@
 //! Starting a new run from one that failed.
 
-use super::OperationError;
+use super::{OperationError, Result};
 use crate::{
     Stores,
-    postgres::{Tx, audit},
+    postgres::{Tx, audit, retry},
 };
 
 /// Returns the new run. Asking twice returns the same one, so an action is never done twice.
-pub async fn retry(stores: &Stores, run: i64, actor: &str) -> Result<i64, OperationError> {
+pub async fn retry(stores: &Stores, run: i64, actor: &str) -> Result<i64> {
     let mut tx = stores.postgres.begin().await?;
     let retried = match retry_in(&mut tx, run, actor).await {
         Ok(retried) => retried,
@@ -22,24 +22,14 @@ pub async fn retry(stores: &Stores, run: i64, actor: &str) -> Result<i64, Operat
 
 /// Retries a task's failed runs that have not been retried; of a sync, the latest of each scope that
 /// is still `failed` and not active. Returns each failed run with its new one.
-pub async fn retry_task(
-    stores: &Stores,
-    task: &str,
-    actor: &str,
-) -> Result<Vec<(i64, i64)>, OperationError> {
+pub async fn retry_task(stores: &Stores, task: &str, actor: &str) -> Result<Vec<(i64, i64)>> {
     stores.config.task(task).map_err(|error| OperationError::NotFound(error.to_string()))?;
-    let sql = "
-        select id from syncfleet.jobs run
-        where outcome = 'failed' and run_id is null and task = $1
-          and not exists (select from syncfleet.jobs where retry_of = run.id)
-          and (scope is null or id = (select max(run_id) from syncfleet.failures where scope = run.scope))
-        order by scope, id";
-    let failed: Vec<(i64,)> = stores.postgres.fetch(|| sqlx::query_as(sql).bind(task)).await?;
+    let failed = retry::failed_runs(&stores.postgres, task).await?;
     let mut retried = Vec::new();
     for batch in failed.chunks(100) {
         let mut tx = stores.postgres.begin().await?;
         let mut created = Vec::new();
-        for &(run,) in batch {
+        for &run in batch {
             match retry_in(&mut tx, run, actor).await {
                 Ok(new) => {
                     created.push(new);
@@ -54,10 +44,8 @@ pub async fn retry_task(
     Ok(retried)
 }
 
-async fn retry_in(tx: &mut Tx, run: i64, actor: &str) -> Result<i64, OperationError> {
-    let sql = "select verdict, run_id, coalesce(detail, '') from syncfleet.retry_run($1)";
-    let (verdict, other, detail): (String, Option<i64>, String) =
-        tx.fetch_one(sqlx::query_as(sql).bind(run)).await?;
+async fn retry_in(tx: &mut Tx, run: i64, actor: &str) -> Result<i64> {
+    let retry::Retried { verdict, other, detail } = retry::run(tx, run).await?;
     match (verdict.as_str(), other) {
         ("created", Some(new)) => {
             audit::record(tx, actor, "retry", &detail, &[new]).await?;

@@ -15,6 +15,7 @@ pub mod presence;
 pub mod reports;
 pub mod rescan;
 pub mod retention;
+pub mod retry;
 pub mod routing;
 pub mod runs;
 pub mod samples;
