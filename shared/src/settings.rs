@@ -30,7 +30,7 @@ pub fn log(config: &Config) {
     // Tasks mostly share their provider's policies, so equal ones get one line.
     let mut groups: Vec<(_, Vec<&str>)> = Vec::new();
     for task in config.tasks.values() {
-        let inherited = |key| format!("provider.{}.{key}", task.queue());
+        let inherited = |key| format!("provider.{}.{key}", task.provider_name());
         let keys =
             ["fast_retry", "slow_retry"].map(|key| [task.setting(key), inherited(key)]).concat();
         let from = suppliers(config, &keys.iter().map(String::as_str).collect::<Vec<_>>());

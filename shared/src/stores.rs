@@ -61,13 +61,13 @@ impl Stores {
         Ok(Self { config: self.config.clone(), postgres, redis })
     }
 
-    /// The names of the tasks in each provider's queues, `default` included.
-    pub fn queues(&self) -> BTreeMap<&str, Vec<&str>> {
-        let mut queues = BTreeMap::<_, Vec<_>>::new();
+    /// The names of each provider's tasks, `default` included.
+    pub fn tasks_by_provider(&self) -> BTreeMap<&str, Vec<&str>> {
+        let mut tasks = BTreeMap::<_, Vec<_>>::new();
         for task in self.config.tasks.values() {
-            queues.entry(task.queue()).or_default().push(task.name.as_str());
+            tasks.entry(task.provider_name()).or_default().push(task.name.as_str());
         }
-        queues
+        tasks
     }
 
     /// Makes Redis agree with these entries. Returns how many jobs it was lacking.
@@ -81,7 +81,8 @@ impl Stores {
         let mut applying = Vec::new();
         for ((queued, task, _), jobs) in groups {
             // A process that knows the task will find these in its rescan.
-            let Some(provider) = self.config.tasks.get(task).map(|task| task.queue()) else {
+            let Some(provider) = self.config.tasks.get(task).map(|task| task.provider_name())
+            else {
                 continue;
             };
             applying.push(async move {

@@ -91,7 +91,7 @@ impl Engine {
         }
 
         let (mut queues, mut settlements) = (Vec::new(), Vec::new());
-        for (provider, names) in stores.queues() {
+        for (provider, names) in stores.tasks_by_provider() {
             let served: Vec<_> =
                 names.iter().filter_map(|name| Some(tasks.get(*name)?.task.as_ref())).collect();
             if !served.is_empty() {

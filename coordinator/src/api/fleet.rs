@@ -4,7 +4,7 @@ use axum::{Json, extract::State};
 use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
-    config::{DEFAULT_QUEUE, UnknownName},
+    config::{DEFAULT_PROVIDER, UnknownName},
     operations,
     reports::{self, AuditEntry, Limit, List, Provider, SyncFilter, SyncScope, Task, Worker},
 };
@@ -170,7 +170,7 @@ async fn resume_task(
 
 fn check_provider(stores: &Stores, name: &str) -> Result<(), UnknownName> {
     let providers = &stores.config.providers;
-    let is_default = name == DEFAULT_QUEUE && stores.queues().contains_key(name);
+    let is_default = name == DEFAULT_PROVIDER && stores.tasks_by_provider().contains_key(name);
     if is_default || providers.contains_key(name) {
         return Ok(());
     }

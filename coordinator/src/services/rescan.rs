@@ -12,7 +12,7 @@ use syncfleet_shared::{
     StoreError, Stores,
     entry::{Entry, parse_member},
     postgres::{entries, rescan},
-    redis::{Place, Snapshot},
+    redis::{Snapshot, Whereabouts},
 };
 
 use super::service::{Pass, Service};
@@ -34,7 +34,7 @@ impl Service for Rescan {
         let stores = self.stores.clone();
         let (mut handled, mut failure) = (0, None);
         // One Cluster shard that is down must not keep the other providers waiting.
-        for (provider, tasks) in stores.queues() {
+        for (provider, tasks) in stores.tasks_by_provider() {
             match self.rescan(provider, &tasks).await {
                 Ok(count) => handled += count,
                 Err(error) => failure = Some(error),
@@ -80,7 +80,7 @@ impl Rescan {
         let (postgres, fleet) = (&self.stores.postgres, &self.stores.config.fleet);
         let suspects = rescan::suspects(postgres, fleet, tasks).await?;
         let mut finalized = 0;
-        for job in self.locate(provider, &suspects, |it| it != Place::Leased).await? {
+        for job in self.locate(provider, &suspects, |it| it != Whereabouts::Leased).await? {
             let touched = rescan::finalize(postgres, fleet, job).await?;
             if !touched.is_empty() {
                 tracing::warn!(job, "ended a job whose lease had expired for good");
@@ -103,7 +103,7 @@ impl Rescan {
         let mut restored = 0;
         loop {
             let open = rescan::open_after(postgres, task, after).await?;
-            let missing = self.locate(provider, &open, |it| it == Place::Missing).await?;
+            let missing = self.locate(provider, &open, |it| it == Whereabouts::Missing).await?;
             if !missing.is_empty() {
                 // Most of these have merely ended since they were read.
                 let jobs = rescan::still_open(postgres, fleet, &missing).await?;
@@ -149,7 +149,7 @@ impl Rescan {
         &self,
         provider: &str,
         entries: &[Entry],
-        wanted: fn(Place) -> bool,
+        wanted: fn(Whereabouts) -> bool,
     ) -> Result<Vec<i64>, StoreError> {
         let queued: Vec<_> = entries.iter().filter(|entry| entry.due.is_some()).collect();
         let members: Vec<_> = queued.iter().map(|entry| entry.member()).collect();

@@ -4,7 +4,7 @@ use syncfleet_shared::{StoreError, Stores, postgres::samples};
 
 pub async fn pass(stores: Stores) -> Result<usize, StoreError> {
     samples::delete_old(&stores.postgres).await?;
-    for (provider, tasks) in stores.queues() {
+    for (provider, tasks) in stores.tasks_by_provider() {
         // One Cluster shard that is down leaves a gap in its own providers' charts only.
         let Ok(snapshot) = stores.redis.inspect(provider, &tasks).await else { continue };
         match samples::save_backlog(&stores.postgres, provider, &snapshot).await {

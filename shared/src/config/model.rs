@@ -16,8 +16,8 @@ use crate::{
     template::{Condition, JsonTemplate, Template},
 };
 
-/// The queue of tasks that have no provider.
-pub const DEFAULT_QUEUE: &str = "default";
+/// Stands in as the provider of tasks that have none.
+pub const DEFAULT_PROVIDER: &str = "default";
 
 #[derive(Clone, Debug)]
 pub struct Fleet {
@@ -175,8 +175,8 @@ pub struct Task {
 }
 
 impl Task {
-    pub fn queue(&self) -> &str {
-        self.provider.as_ref().map_or(DEFAULT_QUEUE, |provider| &provider.name)
+    pub fn provider_name(&self) -> &str {
+        self.provider.as_ref().map_or(DEFAULT_PROVIDER, |provider| &provider.name)
     }
 
     pub fn request(&self) -> Option<&RequestSpec> {

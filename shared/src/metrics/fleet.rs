@@ -79,7 +79,7 @@ fn describe_queues(stores: &Stores, survey: &Survey, scrape: &mut Scrape) {
     let running = scrape.gauge("running_jobs", "Jobs that hold a lease");
     let wanted = scrape.gauge("demand", "Jobs that run or could start now");
 
-    let (Survey { providers, snapshots, standing }, tasks) = (survey, stores.queues());
+    let (Survey { providers, snapshots, standing }, tasks) = (survey, stores.tasks_by_provider());
     // With no worker at all, every task counts, or the fleet could not scale up from zero.
     let is_served = |task| standing.workers.is_empty() || standing.is_served(task);
     for (provider, snapshot) in providers.iter().zip(snapshots) {

@@ -3,7 +3,7 @@
 use super::{OperationError, Result};
 use crate::{
     Stores,
-    config::DEFAULT_QUEUE,
+    config::DEFAULT_PROVIDER,
     postgres::{Tx, audit, budgets, pauses},
 };
 
@@ -31,10 +31,10 @@ pub async fn resume(stores: &Stores, name: &str, clear_hold: bool, actor: &str) 
 
 fn provider_of<'a>(stores: &'a Stores, name: &'a str) -> Result<&'a str> {
     let config = &stores.config;
-    if name == DEFAULT_QUEUE || config.providers.contains_key(name) {
+    if name == DEFAULT_PROVIDER || config.providers.contains_key(name) {
         return Ok(name);
     }
-    config.tasks.get(name).map(|task| task.queue()).ok_or_else(|| {
+    config.tasks.get(name).map(|task| task.provider_name()).ok_or_else(|| {
         let known: Vec<_> =
             config.providers.keys().chain(config.tasks.keys()).map(String::as_str).collect();
         OperationError::NotFound(format!(

@@ -19,7 +19,7 @@ use std::{
 };
 
 pub use budget::{Admission, Ask, Budget, CallReport, Heard, QueueDepth, Snapshot, Spent};
-pub use queue::{Claim, Claimed, Due, Place, Settlement};
+pub use queue::{Claim, Claimed, Due, Settlement, Whereabouts};
 pub use wakes::{Wake, Wakes};
 
 use self::{address::Address, keys::Keys, link::Link};

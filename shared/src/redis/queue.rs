@@ -58,7 +58,7 @@ pub struct Settlement<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Place {
+pub enum Whereabouts {
     Leased,
     Waiting,
     Missing,
@@ -157,15 +157,15 @@ impl Redis {
         &self,
         provider: &str,
         members: &[String],
-    ) -> Result<Vec<Place>, RedisError> {
+    ) -> Result<Vec<Whereabouts>, RedisError> {
         let mut places = Vec::with_capacity(members.len());
         for batch in members.chunks(BATCH) {
             let found: Vec<String> =
                 self.run(&LOCATE, provider, |command| _ = command.arg(batch)).await?;
             places.extend(found.iter().map(|place| match place.as_str() {
-                "leased" => Place::Leased,
-                "waiting" => Place::Waiting,
-                _ => Place::Missing,
+                "leased" => Whereabouts::Leased,
+                "waiting" => Whereabouts::Waiting,
+                _ => Whereabouts::Missing,
             }));
         }
         Ok(places)

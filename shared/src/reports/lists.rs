@@ -45,7 +45,8 @@ pub async fn tasks(stores: &Stores) -> Result<Vec<Task>, PostgresError> {
 /// Oldest first.
 pub async fn workers(stores: &Stores) -> Result<Vec<Worker>, PostgresError> {
     // Redis says which jobs are leased, since PostgreSQL would have to read its whole backlog.
-    let asked = stores.queues().into_keys().map(|name| stores.redis.leases(name, MOST_LEASES));
+    let asked =
+        stores.tasks_by_provider().into_keys().map(|name| stores.redis.leases(name, MOST_LEASES));
     let leases: Result<Vec<_>, _> = join_all(asked).await.into_iter().collect();
     reports::live_workers(&stores.postgres, leases.ok().map(|leases| leases.concat())).await
 }

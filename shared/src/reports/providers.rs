@@ -34,7 +34,7 @@ pub async fn providers(stores: &Stores) -> Result<Vec<Provider>, PostgresError> 
 pub async fn survey(stores: &Stores) -> Result<Survey, PostgresError> {
     let mut tasks: BTreeMap<_, _> =
         stores.config.providers.keys().map(|name| (name.as_str(), Vec::new())).collect();
-    tasks.extend(stores.queues());
+    tasks.extend(stores.tasks_by_provider());
     let (snapshots, saved, in_force) = tokio::join!(
         join_all(tasks.iter().map(|(name, tasks)| stores.redis.inspect(name, tasks))),
         standing(&stores.postgres),

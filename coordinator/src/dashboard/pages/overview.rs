@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
-    config::DEFAULT_QUEUE,
+    config::DEFAULT_PROVIDER,
     metrics::samples::STEP,
     postgres::samples,
     reports::{self, Backlog, Freshness, Provider, Time},
@@ -37,7 +37,7 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<C
         samples::columns(&stores.postgres, step, COLUMNS),
         samples::columns(&stores.postgres, STEP, provider::SAMPLES_A_MINUTE + 1),
     )?;
-    providers.sort_by_key(|provider| provider.name == DEFAULT_QUEUE);
+    providers.sort_by_key(|provider| provider.name == DEFAULT_PROVIDER);
 
     let (concerns, list) = attention.list(&session, &stores.config, &providers);
     let tab = |(name, _): (&str, _)| {

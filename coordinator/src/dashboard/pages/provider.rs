@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 use syncfleet_shared::{
-    config::{Config, DEFAULT_QUEUE},
+    config::{Config, DEFAULT_PROVIDER},
     postgres::samples::Column,
     reports::{BreakerState, Provider, Quota, Reason, Waiting},
 };
@@ -18,8 +18,8 @@ use crate::dashboard::{
 pub const SAMPLES_A_MINUTE: usize = 6;
 
 pub fn of_task<'a>(config: &Config, providers: &'a [Provider], task: &str) -> Option<&'a Provider> {
-    let queue = config.tasks.get(task)?.queue();
-    providers.iter().find(|provider| provider.name == queue)
+    let name = config.tasks.get(task)?.provider_name();
+    providers.iter().find(|provider| provider.name == name)
 }
 
 /// A wait that only time or an operator will end. Being paced is normal, and is none.
@@ -67,7 +67,7 @@ pub fn card(
                     @if !provider.paused { (Button::pause_or_resume(session, name, false)) }
                 }
             }
-            @if name == DEFAULT_QUEUE {
+            @if name == DEFAULT_PROVIDER {
                 p.muted { "The queue of the tasks that call no provider." }
             } @else {
                 dl.budget { (budget(provider, calls_a_minute)) }
@@ -79,7 +79,7 @@ pub fn card(
 }
 
 fn badges(provider: &Provider) -> Markup {
-    let breaker = provider.breaker.filter(|_| provider.name != DEFAULT_QUEUE).map(|breaker| {
+    let breaker = provider.breaker.filter(|_| provider.name != DEFAULT_PROVIDER).map(|breaker| {
         let (tone, state) = match (breaker.state, breaker.failures) {
             (BreakerState::Closed, 0) => (Tone::Good, "closed".into()),
             (BreakerState::Closed, failures) => {

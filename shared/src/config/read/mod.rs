@@ -14,7 +14,7 @@ use node::Node;
 pub use provider::malformed_secrets;
 use toml::de::{DeTable, DeValue};
 
-use super::{Config, ConfigError, DEFAULT_QUEUE, Kind, Match, keys, source::Source, suggest};
+use super::{Config, ConfigError, DEFAULT_PROVIDER, Kind, Match, keys, source::Source, suggest};
 use crate::scope::short_hash;
 
 type Result<T, E = ConfigError> = std::result::Result<T, E>;
@@ -84,7 +84,7 @@ fn syntax_error(source: &Source, error: &toml::de::Error) -> ConfigError {
 /// Tasks and providers share one namespace.
 fn check_names(root: &Node) -> Result<()> {
     let mut taken =
-        BTreeMap::from([(DEFAULT_QUEUE, "the queue of tasks without a provider".into())]);
+        BTreeMap::from([(DEFAULT_PROVIDER, "the queue of tasks without a provider".into())]);
     let sections = ["provider", "sync", "action"].into_iter().filter_map(|key| root.get(key));
     ConfigError::gather(sections.flat_map(|section| section.fields()).map(|node| {
         name(node.key).map_err(|message| node.key_error(message))?;
