@@ -97,6 +97,9 @@ pub struct Failure {
     /// How long the provider asked us to wait.
     #[serde(skip)]
     pub retry_after: Option<Duration>,
+    /// Whether the provider answered well, but not as this task needs.
+    #[serde(skip)]
+    is_tasks_own: bool,
 }
 
 const MAX_MESSAGE_BYTES: usize = 2000;
@@ -110,7 +113,14 @@ impl Failure {
             message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
             message.push('…');
         }
-        Self { category, message, status: None, uncertain: false, retry_after: None }
+        Self {
+            category,
+            message,
+            status: None,
+            uncertain: false,
+            retry_after: None,
+            is_tasks_own: false,
+        }
     }
 
     /// Sets the wait that replaces the computed delay, up to 24 hours.
@@ -122,5 +132,21 @@ impl Failure {
     /// Whether a later attempt may succeed.
     pub fn is_retryable(&self) -> bool {
         self.category.is_retryable()
+    }
+
+    #[doc(hidden)]
+    pub fn of_this_task_alone(self) -> Self {
+        Self { is_tasks_own: true, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn counts_for_breaker(&self) -> bool {
+        self.category.counts_for_breaker() && !self.is_tasks_own
+    }
+
+    /// The wait that applies to all of the provider's calls.
+    #[doc(hidden)]
+    pub fn hold(&self) -> Option<Duration> {
+        self.retry_after.filter(|_| self.category != Category::Transient)
     }
 }

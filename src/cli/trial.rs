@@ -5,7 +5,7 @@ use std::sync::Arc;
 use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 use syncfleet_shared::{
-    config::{Config, Kind, PagingStyle, RequestSpec, Task},
+    config::{Config, Kind, Meaning, PagingStyle, RequestSpec, Task},
     json::{self, Map},
     postgres::Postgres,
     sql::{Sql, SqlError},
@@ -13,7 +13,7 @@ use syncfleet_shared::{
 };
 use syncfleet_worker::{
     call::{Caller, Outcome, Position, Preview, Reply, Request},
-    write::{columns, watermark},
+    write::columns,
 };
 
 use super::{
@@ -75,7 +75,7 @@ fn context(task: &Task, params: &Map, part: Map) -> Context {
     context.set("idempotency_key", IDEMPOTENCY_KEY);
     context.set("previous", params.get("previous").cloned());
     if let Some(spec) = &task.watermark {
-        context.set("watermark", watermark::lower_bound(spec, None));
+        context.set("watermark", spec.start.clone());
     }
     context
 }
@@ -125,7 +125,11 @@ impl Trial<'_> {
         let found = reply.rows(self.task);
         let rows = self.shown_rows(&reply, &found)?;
         let warnings = self.config.warnings.iter().map(|problem| problem.message.clone());
-        for warning in warnings.chain(doubts(self.task, &reply.body, &found, &rows)) {
+        let doubts = match reply.meaning {
+            Meaning::Ok => doubts(self.task, &reply.body, &found, &rows),
+            _ => vec!["a rule makes this reply the last page, with no rows".into()],
+        };
+        for warning in warnings.chain(doubts) {
             eprintln!("warning: {}", printable(&warning));
         }
         let next = Position::default().next(self.task, &reply, &found, &self.config.fleet.limits);
@@ -153,6 +157,12 @@ impl Trial<'_> {
     async fn fetch(&self, mut request: Request) -> Result<Reply, Error> {
         loop {
             match self.caller.send(self.task, &request).await.outcome {
+                Outcome::Reply(reply) if reply.meaning == Meaning::Reset => {
+                    let (called, status) = (request.describe(), reply.status);
+                    let why =
+                        format!("{called}: a rule calls the first page (HTTP {status}) `reset`");
+                    return Err(Error::failed(why));
+                }
                 Outcome::Reply(reply) => return Ok(reply),
                 Outcome::Again(next) => request = next,
                 Outcome::Failed(failure) => {

@@ -78,8 +78,10 @@ pub fn is_harmless(name: &str) -> bool {
     found.peek().is_some() && found.all(|shape| !shape.holds_secrets())
 }
 
-pub const VERDICTS: &[&str] = &[
+pub const MEANINGS: &[&str] = &[
     "ok",
+    "empty",
+    "reset",
     "timeout",
     "network",
     "server",
@@ -182,7 +184,7 @@ const SLOW_RETRY: Shape = Table(&[&[
 
 const RULE: Shape = Table(&[&[
     required("when", Text, "A MiniJinja expression over status, headers, body and now."),
-    required("is", OneOf(VERDICTS), "What the reply counts as."),
+    required("is", OneOf(MEANINGS), "What the reply counts as."),
     key("wait", Amount, "A template giving seconds or a duration."),
 ]]);
 
@@ -237,7 +239,7 @@ const PAGING: Shape = Table(&[&[
     required("style", OneOf(&["page", "offset", "cursor", "link"]), "How the provider pages."),
     key("param", Text, "The query parameter. Without it, use page or cursor in a template."),
     key("start", Integer, "The first page's number. Default: 1."),
-    key("total", Text, "JSONPath of the number of pages, or for offset of rows."),
+    key("total", Text, "JSONPath of the number of pages, or for offset of items."),
     key("next", Text, "JSONPath of the next cursor, or for link of the next URL."),
     key("more", Text, "JSONPath of a flag that is true while pages remain."),
 ]]);

@@ -236,9 +236,19 @@ pub enum Body {
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub when: Condition,
-    /// `None` is "ok".
-    pub is: Option<Category>,
+    pub is: Meaning,
     pub wait: Option<Template>,
+}
+
+/// What a reply counts as.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Meaning {
+    Ok,
+    /// No rows and the last page, whatever the body says.
+    Empty,
+    /// Paging must start over.
+    Reset,
+    Failure(Category),
 }
 
 #[derive(Clone, Debug)]
@@ -258,6 +268,7 @@ pub enum Column {
 pub struct Paging {
     pub param: Option<String>,
     pub style: PagingStyle,
+    pub items: Option<json::Items>,
 }
 
 #[derive(Clone, Debug)]
@@ -284,8 +295,16 @@ pub struct Watermark {
     pub path: json::Path,
     /// Null if none is given.
     pub start: Value,
-    /// Seconds for times, else the number's own units.
-    pub overlap: Option<f64>,
+    pub overlap: Option<Overlap>,
+    /// Whether the path ends in a name such as `updated_at`.
+    pub is_named_as_time: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Overlap {
+    Duration(Duration),
+    /// A number's own, or seconds for an RFC 3339 time.
+    Units(f64),
 }
 
 #[derive(Clone, Debug)]

@@ -80,7 +80,7 @@ fn a_task_overrides_its_provider_which_overrides_the_defaults() {
     assert_eq!(teams.slow_retry, SlowRetry { initial, ..SlowRetry::SYNC });
     assert_eq!(label.slow_retry, SlowRetry { initial, ..SlowRetry::ACTION });
     let verdicts = Vec::from_iter(teams.rules.iter().map(|rule| rule.is));
-    assert_eq!(verdicts, [None, Some(Category::RateLimited)]);
+    assert_eq!(verdicts, [Meaning::Ok, Meaning::Failure(Category::RateLimited)]);
     assert_eq!(config.variables["provider.api.slow_retry.initial"], "OLD");
 }
 
@@ -96,7 +96,8 @@ fn values_are_read_into_their_types() {
     assert_eq!(Vec::from_iter(limits.quotas.iter().map(|q| q.id())), ["calls/day", "tokens/hour"]);
     let teams = &config.tasks["teams"];
     let watermark = teams.watermark.as_ref().unwrap();
-    assert_eq!((&watermark.start, watermark.overlap), (&json!("2024-01-01T00:00:00Z"), Some(60.0)));
+    let minute = Some(Overlap::Duration(Duration::from_secs(60)));
+    assert_eq!((&watermark.start, watermark.overlap), (&json!("2024-01-01T00:00:00Z"), minute));
     assert_eq!(teams.schedules[0].trigger.to_string(), "cron 0 4 * * * Europe/London");
     assert_eq!(config.tasks["label"].request().unwrap().method, "POST");
     assert_eq!(config.warnings, []);
@@ -212,6 +213,8 @@ fn mistakes_are_named_at_their_line() {
         ("sql = 'select {{ run_id }}'", "SQL takes binds"),
         ("sql = ['select 1',\n'select :rows']", "needs `rows`"),
         ("chunk = 5", "needs `each`"),
+        ("rules = [{ when = 'status == 410', is = 'reset' }]", "needs `paging`"),
+        ("rules = [{ when = 'status == 404', is = 'empty', wait = 1 }]", "has no effect"),
         ("rows = 'data'", "starts with `$`"),
         ("json = {}\nform = {}", "one body"),
         ("rows = '$'\npaging = { style = 'page' }", "the same call"),

@@ -4,11 +4,13 @@
 //! [`Value`] as a string that starts with U+0000, which parsing removes from real strings. So a
 //! value from here must be written with [`to_json`] or [`to_text`], never through serde.
 
+mod items;
 mod parse;
 mod path;
 
 use std::{borrow::Cow, fmt::Write};
 
+pub use items::Items;
 pub use parse::{JsonError, MAX_DEPTH, parse_params, parse_reply, parse_stored};
 pub use path::Path;
 use serde_json::Value;

@@ -57,13 +57,15 @@ impl Path {
         }
     }
 
+    /// What holds the rows.
+    pub fn container<'v>(&self, root: &'v Value) -> Option<&'v Value> {
+        self.container.as_ref().map_or(&self.query, |(_, query)| query).query(root).first()
+    }
+
     /// The rows of a reply. A container that is absent, null or a scalar is a fault, not "no rows".
     pub fn rows<'v>(&self, root: &'v Value) -> Result<Vec<&'v Value>, String> {
-        let (name, query) = match &self.container {
-            Some((name, query)) => (name, query),
-            None => (&self.source, &self.query),
-        };
-        match query.query(root).first() {
+        let name = self.container.as_ref().map_or(&self.source, |(name, _)| name);
+        match self.container(root) {
             None => Err(format!("the reply has nothing at {name}")),
             Some(Value::Null) => Err(format!("the reply has null at {name}")),
             Some(Value::Array(items)) if self.singular => Ok(items.iter().collect()),

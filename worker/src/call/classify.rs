@@ -8,7 +8,7 @@ use std::{
 use reqwest::header::HeaderMap;
 use serde_json::{Map, Value};
 use syncfleet_shared::{
-    config::Rule,
+    config::{Meaning, Rule},
     failure::{Category, Failure},
     template::Context,
 };
@@ -18,8 +18,7 @@ use super::retry_after;
 /// What the first matching rule says.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Ruling {
-    /// `None` is "ok".
-    pub category: Option<Category>,
+    pub meaning: Meaning,
     pub wait: Option<Duration>,
 }
 
@@ -47,7 +46,7 @@ pub fn apply_rules(
     let holds = |rule: &&Rule| rule.when.holds(&context).map_err(&broken).unwrap_or(false);
     let rule = rules.iter().find(holds)?;
     let wait = rule.wait.as_ref().and_then(|wait| wait.text(&context).map_err(&broken).ok());
-    Some(Ruling { category: rule.is, wait: wait.and_then(|text| retry_after::parse(&text, now)) })
+    Some(Ruling { meaning: rule.is, wait: wait.and_then(|text| retry_after::parse(&text, now)) })
 }
 
 fn header_object(headers: &HeaderMap) -> Map<String, Value> {
@@ -58,10 +57,13 @@ fn header_object(headers: &HeaderMap) -> Map<String, Value> {
     headers.keys().map(|name| (name.to_string(), joined(name).into())).collect()
 }
 
-/// `None` for a success.
-pub fn default_category(status: u16) -> Option<Category> {
+/// `None` for a success. A refusal that `names_a_wait` is not meant to be final.
+pub fn default_category(status: u16, names_a_wait: bool) -> Option<Category> {
     Some(match status {
         200..=299 => return None,
+        403 if names_a_wait => Category::RateLimited,
+        409 | 413 | 423 if names_a_wait => Category::Transient,
+        425 => Category::Transient,
         401 | 403 => Category::Auth,
         408 => Category::Timeout,
         429 => Category::RateLimited,
@@ -77,6 +79,8 @@ pub fn is_uncertain(status: u16, category: Category) -> bool {
         Category::RateLimited | Category::Quota | Category::Auth => false,
         Category::InvalidResult => true,
         _ if matches!(status, 408 | 501) => false,
+        // "Done, see here", and a proxy that gave up waiting for the answer.
+        _ if matches!(status, 302 | 303 | 499) => true,
         _ => status >= 500 || category.counts_for_breaker(),
     }
 }
@@ -87,21 +91,23 @@ mod tests {
 
     #[test]
     fn each_status_has_its_category_and_only_a_refusal_is_certain() {
-        assert_eq!(default_category(200), None);
-        assert_eq!(default_category(204), None);
+        assert_eq!(default_category(200, false), None);
+        assert_eq!(default_category(204, false), None);
         for (status, category, uncertain) in [
+            (302, Request, true),
             (304, Request, false),
             (400, Request, false),
             (401, Auth, false),
             (403, Auth, false),
             (408, Timeout, false),
+            (425, Transient, false),
             (429, RateLimited, false),
             (500, Server, true),
             (501, Request, false),
             (529, Server, true),
             (999, InvalidResponse, true),
         ] {
-            assert_eq!(default_category(status), Some(category), "{status}");
+            assert_eq!(default_category(status, false), Some(category), "{status}");
             assert_eq!(is_uncertain(status, category), uncertain, "{status}");
         }
     }

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use reqwest::header::{CONTENT_TYPE, LOCATION};
+use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName, LOCATION};
 use syncfleet_shared::{
-    config::{Kind, Task, Work},
+    config::{Kind, Meaning, PagingStyle, Task, Work},
     failure::{Category, Failure},
     json,
 };
@@ -22,6 +22,7 @@ const MAX_REDIRECTS: u8 = 10;
 /// What is wrong with a body, whatever its status says.
 pub enum Flaw {
     Incomplete(Failure),
+    Garbled,
     NotJson(String),
 }
 
@@ -36,28 +37,49 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     pub fn outcome(mut self) -> Outcome {
         let status = self.reply.status;
-        let is_success = default_category(status).is_none();
-        if let (true, Some(Flaw::Incomplete(failure))) = (is_success, &self.flaw) {
+        let default = default_category(status, self.asked_wait().is_some());
+        if let (None, Some(Flaw::Incomplete(failure))) = (default, &self.flaw) {
             return Outcome::Failed(self.stamp(failure.clone(), None));
         }
-        let (category, wait) = match (self.ruling(), self.location()) {
-            (Some(ruling), _) => (ruling.category, ruling.wait),
+        let (meaning, wait) = match (self.ruling(), self.location()) {
+            (Some(ruling), _) => (ruling.meaning, ruling.wait),
             (None, Some(location)) => return self.redirect(&location),
-            (None, None) => (default_category(status), None),
+            (None, None) => (default.map_or(Meaning::Ok, Meaning::Failure), None),
         };
-        if let Some(category) = category {
-            let failure = self.explain(category, &format!("HTTP {status}"));
-            return Outcome::Failed(self.stamp(failure, wait));
-        }
-        match self.check() {
-            Ok(result) => self.reply.result = result,
-            // An error that a rule calls "ok" cannot be expected to have a success's shape.
-            Err(_) if !is_success => {}
-            Err((category, why)) => {
-                return Outcome::Failed(self.stamp(self.explain(category, &why), None));
+        match meaning {
+            Meaning::Failure(category) => {
+                let failure = self.explain(category, &format!("HTTP {status}"));
+                return Outcome::Failed(self.stamp(failure, wait));
             }
+            Meaning::Empty | Meaning::Reset => {
+                (self.reply.meaning, self.reply.body) = (meaning, Default::default());
+            }
+            // An error that a rule calls "ok" cannot be expected to have a success's shape.
+            Meaning::Ok if default.is_some() => {
+                self.reply.result = self.check().unwrap_or_default();
+                if !self.error_has_rows() {
+                    self.reply.meaning = Meaning::Empty;
+                }
+            }
+            Meaning::Ok => match self.check() {
+                Ok(result) => self.reply.result = result,
+                Err(failure) => return Outcome::Failed(self.stamp(failure, None)),
+            },
         }
         Outcome::Reply(self.reply)
+    }
+
+    /// An error's body is no rows, unless it has a list under the name that `rows` gives.
+    fn error_has_rows(&self) -> bool {
+        let (status, body) = (self.reply.status, &self.reply.body);
+        let Some(rows) = self.task.rows.as_ref().filter(|_| !matches!(status, 404 | 410)) else {
+            return false;
+        };
+        let has_rows = body.is_object() && rows.container(body).is_some_and(|list| list.is_array());
+        if !has_rows && rows.rows(body).is_ok_and(|rows| !rows.is_empty()) {
+            tracing::warn!(status, "read no rows from an error that a rule calls `ok`");
+        }
+        has_rows
     }
 
     fn ruling(&self) -> Option<Ruling> {
@@ -73,18 +95,35 @@ impl Judge<'_> {
         apply_rules(&task.rules, reply.status, &reply.headers, &reply.body, now, broken)
     }
 
+    fn header(&self, name: HeaderName) -> Option<String> {
+        Some(String::from_utf8_lossy(self.reply.headers.get(name)?.as_bytes()).into_owned())
+    }
+
     fn location(&self) -> Option<String> {
-        let redirects = matches!(self.reply.status, 301 | 302 | 303 | 307 | 308);
-        let location = redirects.then(|| self.reply.headers.get(LOCATION))??;
-        Some(String::from_utf8_lossy(location.as_bytes()).into_owned())
+        matches!(self.reply.status, 301 | 302 | 303 | 307 | 308).then(|| self.header(LOCATION))?
     }
 
     /// Only a 303 changes the method: turning a moved POST into a GET would drop an action.
     fn redirect(&self, location: &str) -> Outcome {
+        let (status, method) = (self.reply.status, self.request.method.as_str());
         let mut next = self.request.clone();
         next.redirects += 1;
-        if self.reply.status == 303 {
-            (next.method, next.body, next.acknowledged) = ("GET".into(), None, true);
+        let may_write = !matches!(method, "GET" | "HEAD" | "OPTIONS" | "QUERY");
+        next.acknowledged |= status == 303 || may_write && status < 303;
+        // A 302 may mean "done, see here", "sign in here" or "send it here". A sync only reads.
+        let reads = self.task.kind == Kind::Sync && self.task.request().is_some();
+        if may_write && (status == 302 && !reads || status < 303 && self.request.acknowledged) {
+            let location = excerpt(&self.reply.sent.redactor(self.task).text(location));
+            let mut failure = refusal(format!(
+                "HTTP {status} to {location}: the {method} may have taken effect, so it is not sent \
+                 again; if this means success, add {{ when = \"status == {status}\", is = \"ok\" }} \
+                 to `rules`, and if the address has moved, correct it"
+            ));
+            (failure.status, failure.uncertain) = (Some(status), true);
+            return Outcome::Failed(failure);
+        }
+        if status == 303 {
+            (next.method, next.body) = ("GET".into(), None);
         }
         let target = if next.redirects > MAX_REDIRECTS {
             Err(refusal(format!("more than {MAX_REDIRECTS} redirects in a row")))
@@ -105,19 +144,41 @@ impl Judge<'_> {
     }
 
     /// Checks only what the task needs of the body, and gives its result.
-    fn check(&self) -> Result<Option<serde_json::Value>, (Category, String)> {
+    fn check(&self) -> Result<Option<serde_json::Value>, Failure> {
         let Self { task, reply, .. } = self;
-        if let Some(Flaw::NotJson(why)) = &self.flaw
-            && self.needs_json()
-        {
-            return Err((Category::InvalidResponse, format!("the reply is not JSON ({why})")));
+        let invalid = |why: &str| self.explain(Category::InvalidResponse, why);
+        let is_empty = reply.body.is_null() && reply.status != 204;
+        match &self.flaw {
+            Some(Flaw::Garbled)
+                if self.needs_json() || task.result.is_some() || uses_result(task) =>
+            {
+                let headers = [CONTENT_TYPE, CONTENT_ENCODING]
+                    .map(|name| Some(format!("; {name}: {}", self.header(name.clone())?)));
+                let headers = String::from_iter(headers.into_iter().flatten());
+                let why = format!(
+                    "the reply is no text in its declared encoding, or else UTF-8{headers}"
+                );
+                return Err(invalid(&why));
+            }
+            Some(Flaw::NotJson(why)) if self.needs_json() => {
+                return Err(invalid(&format!("the reply is not JSON ({why})")));
+            }
+            _ => {}
         }
+        let emptiness = if is_empty { "the body is empty or null, so " } else { "" };
         if let Some(path) = task.rows.as_ref().filter(|_| reply.status != 204) {
-            path.rows(&reply.body).map_err(|why| (Category::InvalidResponse, why))?;
+            path.rows(&reply.body).map_err(|why| {
+                let advice = "if this means no rows, add a rule with `is = \"empty\"`";
+                let failure = invalid(&format!("{emptiness}{why} ({advice})"));
+                if is_empty { failure } else { failure.of_this_task_alone() }
+            })?;
+        } else if is_empty && self.pages_by_body() {
+            return Err(invalid("the body is empty or null, so it names no next page"));
         }
         let mut result = match &task.result {
-            Some(spec) => reply::result(spec, &reply.body, self.max_depth)
-                .map_err(|why| (Category::InvalidResult, why))?,
+            Some(spec) => reply::result(spec, &reply.body, self.max_depth).map_err(|why| {
+                self.explain(Category::InvalidResult, &format!("{emptiness}{why}"))
+            })?,
             None if uses_result(task) => (*reply.body).clone(),
             None => return Ok(None),
         };
@@ -125,14 +186,23 @@ impl Judge<'_> {
         Ok(Some(result))
     }
 
+    fn pages_by_body(&self) -> bool {
+        let style = self.task.paging.as_ref().map(|paging| &paging.style);
+        style.is_some_and(|style| !matches!(style, PagingStyle::Link { next: None }))
+    }
+
     fn needs_json(&self) -> bool {
         let task = self.task;
-        let content_type = self.reply.headers.get(CONTENT_TYPE).and_then(|v| v.to_str().ok());
-        let claims_json = content_type.is_some_and(|text| text.contains("json"));
+        let claims_json = || self.header(CONTENT_TYPE).is_some_and(|text| text.contains("json"));
         let is_read = task.result.is_some() || matches!(task.work, Work::Handler);
         task.rows.is_some()
+            || self.pages_by_body()
             || task.result.as_ref().is_some_and(|result| result.path.source() != "$")
-            || claims_json && (is_read || uses_result(task))
+            || (is_read || uses_result(task)) && claims_json()
+    }
+
+    fn asked_wait(&self) -> Option<Duration> {
+        retry_after::from_headers(&self.reply.headers, SystemTime::now())
     }
 
     /// A failure that quotes the start of the body.
@@ -141,6 +211,9 @@ impl Judge<'_> {
         let why = excerpt(&redactor.text(why));
         let said = match &self.flaw {
             Some(Flaw::Incomplete(failure)) => failure.message.clone(),
+            Some(Flaw::Garbled) if category == Category::InvalidResponse => {
+                return Failure::new(category, why);
+            }
             _ if self.reply.body.is_null() => return Failure::new(category, why),
             _ => excerpt(&redactor.text(&json::to_text(&self.reply.body))),
         };
@@ -151,7 +224,8 @@ impl Judge<'_> {
     fn stamp(&self, mut failure: Failure, ruled_wait: Option<Duration>) -> Failure {
         failure.status = Some(self.reply.status);
         failure.uncertain = is_uncertain(self.reply.status, failure.category);
-        match retry_after::from_headers(&self.reply.headers, SystemTime::now()).max(ruled_wait) {
+        // A refusal that is final is no reason to hold back other calls.
+        match self.asked_wait().filter(|_| failure.is_retryable()).max(ruled_wait) {
             Some(wait) => failure.with_retry_after(wait),
             None => failure,
         }

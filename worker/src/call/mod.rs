@@ -1,7 +1,7 @@
 //! Calls to providers: one HTTP request at a time, classified, metered and redacted.
 //!
-//! Budgets and retries are the caller's business. That is why a redirect, or the repeat after a
-//! 401, comes back as [`Outcome::Again`] instead of being sent from here.
+//! Budgets and retries are the caller's business. That is why a redirect, or the repeat with
+//! new credentials, comes back as [`Outcome::Again`] instead of being sent from here.
 
 mod address;
 mod classify;
@@ -17,18 +17,19 @@ mod reply;
 mod request;
 mod retry_after;
 mod sign;
+mod trail;
 mod transport;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 use syncfleet_shared::{
-    config::{Provider, SizeLimits, Task},
+    config::{Meaning, Provider, SizeLimits, Task},
     failure::{Category, Failure},
 };
 
 use self::{
-    credentials::Keyring,
+    credentials::{Credentials, Keyring},
     judge::{Flaw, Judge},
     oauth::{Token, Tokens},
     outgoing::Sent,
@@ -114,28 +115,33 @@ impl Caller {
 
     fn interpret(&self, task: &Task, request: &Request, sent: Sent, got: Received) -> Exchange {
         let Received { status, headers, body } = got;
-        let (body, flaw) = match body.map(|bytes| reply::parse_body(&bytes, self.max_depth)) {
-            Ok((body, not_json)) => (body, not_json.map(Flaw::NotJson)),
+        let (body, flaw) = match body {
+            Ok(body) => match reply::parse_body(&body.text, self.max_depth) {
+                (value, _) if body.is_garbled => (value, Some(Flaw::Garbled)),
+                (value, not_json) => (value, not_json.map(Flaw::NotJson)),
+            },
             Err(failure) => (Value::Null, Some(Flaw::Incomplete(failure))),
         };
         let usage = reply::usage(&self.provider, &body);
-        let outcome = if status == 401 && !request.reauthorized && self.renew(&sent) {
+        let (credentials, token) = (sent.credentials.clone(), sent.token.clone());
+        let (body, meaning) = (Arc::new(body), Meaning::Ok);
+        let reply = Reply { status, headers, body, result: None, meaning, sent };
+        let mut outcome = Judge { task, request, reply, flaw, max_depth: self.max_depth }.outcome();
+
+        let is_refused = status == 401
+            || matches!(outcome, Outcome::Failed(Failure { category: Category::Auth, .. }));
+        if is_refused && !request.reauthorized && self.renew(&credentials, token.as_ref()) {
             let mut again = request.clone();
             again.reauthorized = true;
-            Outcome::Again(again)
-        } else {
-            let reply = Reply { status, headers, body: Arc::new(body), result: None, sent };
-            Judge { task, request, reply, flaw, max_depth: self.max_depth }.outcome()
-        };
+            outcome = Outcome::Again(again);
+        }
         Exchange { status: Some(status), usage, outcome }
     }
 
     /// Whether the next call will carry other credentials than those that were refused.
-    fn renew(&self, refused: &Sent) -> bool {
-        if let Some(token) = &refused.token {
-            self.tokens.discard(token);
-        }
-        refused.token.is_some() || !refused.used(&self.keyring.current())
+    fn renew(&self, refused: &Arc<Credentials>, token: Option<&Arc<Token>>) -> bool {
+        token.inspect(|token| self.tokens.discard(token)).is_some()
+            || !Arc::ptr_eq(refused, &self.keyring.current())
     }
 }
 

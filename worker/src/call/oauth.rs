@@ -13,6 +13,7 @@ use serde_json::Value;
 use syncfleet_shared::{
     config::OAuth,
     failure::{Category, Failure},
+    json,
 };
 use tokio::sync::Mutex;
 
@@ -108,19 +109,27 @@ async fn fetch(oauth: &OAuth, transport: &Transport) -> Result<Token, Failure> {
     let reply = transport.exchange(request).await.map_err(|f| failed(f.category, &f.message))?;
     let body = reply.body.map_err(|failure| failed(failure.category, &failure.message))?;
 
-    if let Some(category) = default_category(reply.status) {
+    let body = body.text;
+    if let Some(category) = default_category(reply.status, false) {
         // `invalid_client` and its kin come as 400.
         let category = if reply.status == 400 { Category::Auth } else { category };
-        let said = excerpt(&redactor.text(&String::from_utf8_lossy(&body)));
+        let said = excerpt(&redactor.text(&body));
         let failure = failed(category, &format!("HTTP {}: {said}", reply.status));
         return Err(match retry_after::from_headers(&reply.headers, SystemTime::now()) {
             Some(wait) => failure.with_retry_after(wait),
             None => failure,
         });
     }
-    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let body: Value = serde_json::from_str(&body).unwrap_or_default();
     let Some(value) = body["access_token"].as_str().filter(|token| !token.is_empty()) else {
-        return Err(failed(Category::InvalidResponse, "the reply has no `access_token`"));
+        // Only the standard's fields are quoted: the rest may hold a token under another name.
+        let said = ["error", "error_description"].map(|name| body.get(name).map(json::to_text));
+        let said = excerpt(&redactor.text(&Vec::from_iter(said.into_iter().flatten()).join(": ")));
+        return Err(match body["error"].as_str() {
+            Some("server_error" | "temporarily_unavailable") => failed(Category::Server, &said),
+            _ if !body["error"].is_null() => failed(Category::Auth, &said),
+            _ => failed(Category::InvalidResponse, "the reply has no `access_token`"),
+        });
     };
     let (_, mut header) = header(AUTHORIZATION.as_str(), &format!("Bearer {value}"))?;
     header.set_sensitive(true);

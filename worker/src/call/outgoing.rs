@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use reqwest::{
     Method,
-    header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
+    header::{
+        ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue,
+    },
 };
 use serde::Serialize;
 use syncfleet_shared::{
@@ -28,7 +30,7 @@ const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 /// Where a call went and with which credentials: what it takes to redact and follow its reply.
 pub struct Sent {
     url: Url,
-    credentials: Arc<Credentials>,
+    pub credentials: Arc<Credentials>,
     pub token: Option<Arc<Token>>,
     /// The request's own headers that hold a credential, such as a token per tenant.
     own: Vec<(String, String)>,
@@ -79,10 +81,6 @@ impl Sent {
         address::follow(what, &self.url, reference, &self.credentials, &self.redactor(task))
     }
 
-    pub fn used(&self, credentials: &Arc<Credentials>) -> bool {
-        Arc::ptr_eq(&self.credentials, credentials)
-    }
-
     pub fn build(
         &self,
         provider: &Provider,
@@ -106,6 +104,7 @@ impl Sent {
             // Some servers answer 411 otherwise.
             headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
         }
+        headers.entry(ACCEPT).or_insert(HeaderValue::from_static("application/json, */*;q=0.5"));
         for (name, value) in &request.headers {
             let (name, value) = own_header(name, value)?;
             headers.insert(name, value);

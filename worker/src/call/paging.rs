@@ -1,11 +1,13 @@
 //! Where a job stands among its pages, and where it goes next.
+//!
+//! Paging ends only on the provider's word. Where its replies contradict each other the job fails,
+//! since ending would pass off a part of the data as all of it.
 
 use reqwest::header::LINK;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 use syncfleet_shared::{
-    config::{PagingStyle, SizeLimits, Task},
+    config::{Meaning, PagingStyle, SizeLimits, Task},
     failure::{Category, Failure},
     json::{self, Path},
     template::Context,
@@ -16,49 +18,74 @@ use super::{
     redact::{Masked, Redactor},
     refusal,
     reply::number,
+    trail::{Trail, fingerprint, sample},
 };
 
 const MAX_CURSOR_BYTES: usize = 64 * 1024;
-/// Pages are compared by this many rows, evenly spread, and their last.
-const SAMPLED_ROWS: usize = 16;
-const RECENT_PAGES: usize = 8;
+/// After this many empty pages in a row, a `total` that equals the items so far counts items.
+const EMPTY_PAGES_PAST_THE_END: u32 = 5;
 
 /// The page to fetch. It is stored with the job, so it is small and holds no credentials.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Position {
-    /// The pages and rows that came before.
+    /// The pages and the provider's items that came before.
     pages: u32,
-    rows: u64,
+    #[serde(rename = "rows")]
+    items: u64,
+    /// The latest that a reply stated. Some state it on the first page only.
+    total: Option<f64>,
+    /// The empty replies in a row that came before.
+    empty: u32,
     /// As JSON, since a cursor keeps its type in a body.
     #[serde(skip_serializing_if = "Option::is_none")]
     cursor: Option<Masked>,
     #[serde(skip_serializing_if = "Option::is_none")]
     link: Option<Masked>,
+    /// The provider keeps the position itself, so each call moves it on, heard or not.
+    scrolls: bool,
+    /// A call for some page after the first may have gone out twice.
+    repeated: bool,
+    offset_counts: Counted,
     seen_pages: Trail,
-    seen_places: Trail,
+    #[serde(rename = "seen_places")]
+    seen_cursors: Trail,
+}
+
+/// What an offset counts when the rows are nested in the items.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Counted {
+    #[default]
+    Items,
+    /// The first page was one item, which may only wrap its rows. If so, offset 1 gives these again.
+    Unsure {
+        rows: usize,
+        sample: u64,
+    },
+    Rows,
 }
 
 impl Position {
     /// Sets `page` and `cursor` for a task that pages. In the `offset` style both are the offset.
     pub fn expose(&self, task: &Task, context: &mut Context) {
         let Some(paging) = &task.paging else { return };
-        let place = self.place(task);
+        let parameter = self.parameter(task);
         let page = match paging.style {
-            PagingStyle::Page { .. } | PagingStyle::Offset { .. } => place.clone(),
+            PagingStyle::Page { .. } | PagingStyle::Offset { .. } => parameter.clone(),
             _ => (u64::from(self.pages) + 1).into(),
         };
         context.set("page", page);
-        context.set("cursor", place);
+        context.set("cursor", parameter);
     }
 
     /// The value of the paging parameter, or null if there is none to send.
-    pub(super) fn place(&self, task: &Task) -> Value {
+    pub(super) fn parameter(&self, task: &Task) -> Value {
         match (task.paging.as_ref().map(|paging| &paging.style), &self.cursor) {
             (Some(PagingStyle::Page { start, .. }), _) => {
                 start.saturating_add(self.pages.into()).into()
             }
-            (Some(PagingStyle::Offset { .. }), _) => self.rows.into(),
+            (Some(PagingStyle::Offset { .. }), _) => self.items.into(),
             (Some(PagingStyle::Cursor { .. }), Some(cursor)) => {
                 json::parse_stored(&cursor.reveal(|| Redactor::for_task(task))).unwrap_or_default()
             }
@@ -74,6 +101,31 @@ impl Position {
         self.link.as_ref()
     }
 
+    /// Whether the provider gave us this position, which can therefore expire.
+    pub fn is_lent(&self) -> bool {
+        self.cursor.is_some() || self.link.is_some()
+    }
+
+    /// Whether it counts from the start of the list, and so slips when an earlier item moves away.
+    pub fn is_counted(&self) -> bool {
+        let names = ["page=", "offset=", "skip=", "start="];
+        let link =
+            self.link.as_ref().map(|link| link.redacted().to_lowercase().replace("per_page", ""));
+        self.pages > 0
+            && self.cursor.is_none()
+            && link.is_none_or(|link| names.iter().any(|name| link.contains(name)))
+    }
+
+    /// Notes that a call for this page went out and its reply was not committed.
+    pub fn note_lost_reply(&mut self) {
+        self.repeated |= self.is_lent();
+    }
+
+    /// Whether the provider may have moved past a page that we never saw.
+    pub fn may_have_skipped(&self) -> bool {
+        self.scrolls && self.repeated
+    }
+
     /// The position after `reply`, or `None` if that was the last page.
     pub fn next(
         &self,
@@ -82,49 +134,127 @@ impl Position {
         rows: &[&Value],
         limits: &SizeLimits,
     ) -> Result<Option<Self>, Failure> {
-        let Some(paging) = &task.paging else { return Ok(None) };
+        let Some(paging) = task.paging.as_ref().filter(|_| reply.meaning != Meaning::Empty) else {
+            return Ok(None);
+        };
+        let items = reply.items(task, rows);
         let mut next = self.clone();
         next.pages = self.pages.saturating_add(1);
-        next.rows += rows.len() as u64;
+        next.items += items.len() as u64;
+        next.empty = if items.is_empty() { self.empty.saturating_add(1) } else { 0 };
         let page = next.pages;
-        let repeated = |what| {
-            fault(format!("page {page} repeats an earlier {what}: check the task's `paging`"))
-        };
+        let repeats = !items.is_empty() && next.seen_pages.revisits(page, sample(&items));
+        // A list that is a wrapper around the rows is never empty: past the end, the wrapper repeats.
+        let is_hollow = repeats && items.len() == 1 && rows.is_empty();
 
-        let reached = |total: &Option<Path>, count: f64| {
-            let total = total.as_ref().and_then(|path| number(path.first(&reply.body)?));
-            rows.is_empty() || total.is_some_and(|total| count >= total)
-        };
-        let is_last = match &paging.style {
-            PagingStyle::Page { total, .. } => reached(total, next.pages.into()),
-            PagingStyle::Offset { total } => reached(total, next.rows as f64),
+        let goes_on = match &paging.style {
+            _ if is_hollow && !self.is_lent() => false,
+            PagingStyle::Page { start, total } => {
+                next.note_total(reply, total.as_ref());
+                next.has_page(*start)
+            }
+            PagingStyle::Offset { total } => {
+                next.note_total(reply, total.as_ref());
+                next.count_offset(self, &items, rows);
+                next.has_offset()?
+            }
             PagingStyle::Cursor { next: path, more } => {
-                next.cursor = next_cursor(task, reply, path, more.as_ref())?;
-                next.cursor.is_none()
+                let more = more.as_ref().and_then(|path| flag(path.first(&reply.body)?));
+                next.cursor = next_cursor(task, reply, path, more)?;
+                next.leads_on(repeats, more == Some(true))?
             }
             PagingStyle::Link { next: path } => {
                 next.link = next_link(task, reply, path.as_ref())?;
-                next.link.is_none()
+                next.leads_on(repeats, false)?
             }
         };
-        for (what, place) in [("cursor", &next.cursor), ("next link", &next.link)] {
-            let Some(place) = place.as_ref().map(Masked::redacted) else { continue };
-            if place.len() > MAX_CURSOR_BYTES {
-                return Err(fault(format!("the {what} is longer than {MAX_CURSOR_BYTES} bytes")));
-            }
-            if next.seen_places.revisits(page, &place) {
-                return Err(repeated(what));
-            }
+        if repeats && !is_hollow {
+            return Err(repetition(page, "page"));
         }
-        if !rows.is_empty() && next.seen_pages.revisits(page, &sample(rows)) {
-            return Err(repeated("page"));
-        }
-        if !is_last && page >= limits.pages {
+        if goes_on && page >= limits.pages {
             return Err(refusal(format!(
                 "there are more than `fleet.limits.pages` ({page}) pages"
             )));
         }
-        Ok((!is_last).then_some(next))
+        if goes_on && next.empty == 1 && !next.is_lent() {
+            // The provider said that there is more, so the page may be empty by a slip of its own.
+            next.pages = self.pages;
+        }
+        Ok(goes_on.then_some(next))
+    }
+
+    fn note_total(&mut self, reply: &Reply, path: Option<&Path>) {
+        let stated = path.and_then(|path| number(path.first(&reply.body)?));
+        // A page that is empty by a slip tends to say that there is nothing at all.
+        if stated.is_some() && (self.empty != 1 || stated > self.total) {
+            self.total = stated;
+        }
+    }
+
+    /// A total below what has come, such as -1, is no total.
+    fn has_page(&self, start: u64) -> bool {
+        let read = f64::from(self.pages) + start.saturating_sub(1) as f64;
+        match self.total {
+            Some(total) if self.empty > EMPTY_PAGES_PAST_THE_END && total == self.items as f64 => {
+                tracing::warn!("`paging.total` is the number of rows: give the number of pages");
+                false
+            }
+            Some(total) if total >= read => total > read || self.empty == 1 && self.pages > 1,
+            _ => self.empty == 0,
+        }
+    }
+
+    fn has_offset(&self) -> Result<bool, Failure> {
+        let read = self.items as f64;
+        match self.total {
+            Some(total) if total > read && self.empty > 1 => Err(fault(format!(
+                "the page at offset {read} is empty, but `total` says that there are {total} rows; \
+                 if it counts rows that are never listed, leave it out of `paging`"
+            ))),
+            Some(total) if total >= read => Ok(total > read),
+            _ => Ok(self.empty == 0),
+        }
+    }
+
+    fn count_offset(&mut self, before: &Self, items: &[&Value], rows: &[&Value]) {
+        self.offset_counts = match (before.offset_counts, items, rows) {
+            (Counted::Items, [_], [_, later @ ..]) if before.items == 0 && !later.is_empty() => {
+                Counted::Unsure { rows: later.len(), sample: sample(later) }
+            }
+            (Counted::Unsure { rows: count, sample: expected }, [_], _)
+                if rows.get(..count).is_some_and(|again| sample(again) == expected) =>
+            {
+                Counted::Rows
+            }
+            (Counted::Unsure { .. }, ..) => Counted::Items,
+            (known, ..) => known,
+        };
+        if self.offset_counts == Counted::Rows {
+            self.items = before.items + rows.len() as u64;
+            self.empty = if rows.is_empty() { before.empty + 1 } else { 0 };
+        }
+    }
+
+    /// Whether the new cursor or link leads to another page.
+    fn leads_on(&mut self, page_repeats: bool, more: bool) -> Result<bool, Failure> {
+        let (what, target) = match (&self.cursor, &self.link) {
+            (Some(cursor), _) => ("cursor", cursor.redacted()),
+            (_, Some(link)) => ("next link", link.redacted()),
+            _ => return Ok(false),
+        };
+        if target.len() > MAX_CURSOR_BYTES {
+            return Err(fault(format!("the {what} is longer than {MAX_CURSOR_BYTES} bytes")));
+        }
+        if !self.seen_cursors.revisits(self.pages, fingerprint(&target)) {
+            return Ok(true);
+        }
+        if page_repeats || more && self.empty > 2 {
+            return Err(repetition(self.pages, what));
+        }
+        // Plain cursors may also come back with an empty last page, but not as early as this.
+        self.scrolls |= self.empty == 0 || self.pages == 2;
+        // Ending is for the job to decide while a page may have been skipped.
+        Ok(self.empty == 0 || more || self.may_have_skipped())
     }
 }
 
@@ -132,14 +262,11 @@ fn next_cursor(
     task: &Task,
     reply: &Reply,
     path: &Path,
-    more: Option<&Path>,
+    more: Option<bool>,
 ) -> Result<Option<Masked>, Failure> {
-    let more = more.and_then(|path| path.first(&reply.body)).filter(|flag| !flag.is_null());
-    let more = more.map(|flag| !is_blank(flag) && *flag != 0 && *flag != "false");
     match (path.first(&reply.body).filter(|cursor| !is_blank(cursor)), more) {
         (_, Some(false)) | (None, None) => Ok(None),
         (Some(cursor), _) => Ok(Some(reply.sent.redactor(task).mask(&json::to_json(cursor)))),
-        // Ending here would pass off a part of the data as all of it.
         (None, Some(true)) => Err(fault(format!(
             "the reply says that there is more, but has no cursor at `{}`",
             path.source()
@@ -157,62 +284,24 @@ fn next_link(task: &Task, reply: &Reply, path: Option<&Path>) -> Result<Option<M
     target.map(|target| reply.sent.follow(task, "next link", &target)).transpose()
 }
 
-fn is_blank(value: &Value) -> bool {
-    value.is_null() || *value == false || *value == ""
+fn flag(value: &Value) -> Option<bool> {
+    let is_no = |text: &str| ["false", "no"].iter().any(|no| no.eq_ignore_ascii_case(text));
+    let is_off = is_blank(value) || number(value) == Some(0.0) || value.as_str().is_some_and(is_no);
+    (!value.is_null()).then_some(!is_off)
 }
 
-fn sample(rows: &[&Value]) -> String {
-    let mut text = rows.len().to_string();
-    for row in rows.iter().step_by(rows.len().div_ceil(SAMPLED_ROWS)).chain(rows.last()) {
-        json::write_json(&mut text, row);
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        _ => value.is_null() || *value == false || *value == "",
     }
-    text
+}
+
+fn repetition(page: u32, what: &str) -> Failure {
+    fault(format!("page {page} repeats an earlier {what}: check the task's `paging`"))
 }
 
 fn fault(message: String) -> Failure {
     Failure::new(Category::InvalidResponse, message)
-}
-
-/// Notices a cycle in bounded space: a short one at once, a long one when it next passes a
-/// landmark, which is set at each power of two (Brent's method).
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-struct Trail {
-    recent: Vec<u64>,
-    landmarks: Vec<u64>,
-}
-
-impl Trail {
-    fn revisits(&mut self, page: u32, text: &str) -> bool {
-        // 48 bits survive any JSON reader.
-        let digest = Sha256::digest(text);
-        let mark = digest.iter().take(6).fold(0, |mark, &byte| mark << 8 | u64::from(byte));
-        if self.recent.contains(&mark) || self.landmarks.contains(&mark) {
-            return true;
-        }
-        if page.is_power_of_two() {
-            self.landmarks.push(mark);
-        }
-        self.recent.insert(0, mark);
-        self.recent.truncate(RECENT_PAGES);
-        false
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_cycle_of_any_length_is_noticed_in_bounded_space() {
-        for (lead_in, cycle) in [(0, 1), (0, 3), (5, 8), (3, 9), (70, 500)] {
-            let mut trail = Trail::default();
-            let place = |page: u32| page.checked_sub(lead_in).map_or(page, |n| lead_in + n % cycle);
-            let noticed = (1..10_000).find(|&page| trail.revisits(page, &place(page).to_string()));
-            let first_repeat = lead_in.max(1) + cycle;
-            let latest = if cycle <= 8 { first_repeat } else { 2 * lead_in + cycle };
-            assert!((first_repeat..=latest).contains(&noticed.unwrap()), "{cycle}: {noticed:?}");
-            assert!(serde_json::to_string(&trail).unwrap().len() < 400);
-        }
-    }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 use syncfleet_shared::{
-    config::{Provider, ResultSpec, Task},
+    config::{Meaning, Provider, ResultSpec, Task},
     json,
 };
 
@@ -23,13 +23,25 @@ pub struct Reply {
     pub body: Arc<Value>,
     /// The task's `result`, checked and redacted.
     pub result: Option<Value>,
+    /// Never a failure.
+    pub meaning: Meaning,
     pub(super) sent: Sent,
 }
 
 impl Reply {
     /// The rows at the task's `rows`.
     pub fn rows(&self, task: &Task) -> Vec<&Value> {
-        task.rows.as_ref().and_then(|path| path.rows(&self.body).ok()).unwrap_or_default()
+        let path = task.rows.as_ref().filter(|_| self.meaning == Meaning::Ok);
+        path.and_then(|path| path.rows(&self.body).ok()).unwrap_or_default()
+    }
+
+    /// What the provider listed on this page, from which `rows` were selected.
+    pub fn items<'a>(&'a self, task: &Task, rows: &[&'a Value]) -> Vec<&'a Value> {
+        match task.paging.as_ref().map(|paging| &paging.items) {
+            Some(Some(items)) => items.find(&self.body).unwrap_or_else(|| rows.to_vec()),
+            Some(None) => vec![&self.body],
+            None => Vec::new(),
+        }
     }
 
     /// Takes the call's credentials out of something made from this reply, before it is shown.
@@ -45,17 +57,13 @@ impl fmt::Debug for Reply {
 }
 
 /// The body as a value, and why it is only text if it is not JSON.
-pub fn parse_body(bytes: &[u8], max_depth: usize) -> (Value, Option<String>) {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    if bytes.trim_ascii().is_empty() {
+pub fn parse_body(text: &str, max_depth: usize) -> (Value, Option<String>) {
+    if text.trim_ascii().is_empty() {
         return (Value::Null, None);
     }
-    match json::parse_reply(bytes, max_depth) {
+    match json::parse_reply(text.as_bytes(), max_depth) {
         Ok(value) => (value, None),
-        Err(error) => {
-            let text = String::from_utf8_lossy(bytes).replace('\0', "\u{fffd}");
-            (text.into(), Some(error.to_string()))
-        }
+        Err(error) => (text.replace('\0', "\u{fffd}").into(), Some(error.to_string())),
     }
 }
 

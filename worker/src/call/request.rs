@@ -33,9 +33,9 @@ pub struct Request {
     pub(super) body: Option<Payload>,
     pub(super) idempotency_key: Option<String>,
     pub(super) redirects: u8,
-    /// Whether this is the one repeat after a 401.
+    /// Whether this is the one repeat with new credentials.
     pub(super) reauthorized: bool,
-    /// Whether this only fetches the outcome of a request that a 303 has acknowledged.
+    /// Whether a redirect that led here may have meant that the request was carried out.
     pub(super) acknowledged: bool,
     /// For the description.
     redactor: Redactor,
@@ -89,6 +89,11 @@ impl Request {
         self.idempotency_key = Some(key.to_owned());
     }
 
+    #[doc(hidden)]
+    pub fn is_acknowledged(&self) -> bool {
+        self.acknowledged
+    }
+
     /// The task's request for the page at `position`.
     #[doc(hidden)]
     pub fn render(
@@ -117,14 +122,14 @@ impl Request {
         request.link = position.link().cloned();
 
         let paging_param = task.paging.as_ref().and_then(|paging| paging.param.as_deref());
-        let place = paging_param.map(|name| (name, position.place(task)));
-        let place = place.filter(|(_, value)| !value.is_null());
+        let paging = paging_param.map(|name| (name, position.parameter(task)));
+        let paging = paging.filter(|(_, value)| !value.is_null());
         for (name, template) in &spec.query {
-            if place.as_ref().is_none_or(|(param, _)| param != name) {
+            if paging.as_ref().is_none_or(|(param, _)| param != name) {
                 push_query(&mut request.query, name, template, context)?;
             }
         }
-        if let Some((name, value)) = &place {
+        if let Some((name, value)) = &paging {
             push_value(&mut request.query, name, value);
         }
         for (name, template) in &spec.headers {

@@ -1,4 +1,4 @@
-//! How long a provider asks us to wait. Junk, a negative number or a past date is "not given".
+//! How long a provider asks us to wait. Junk, zero, a negative number or a past date is "not given".
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -10,12 +10,16 @@ const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 pub fn from_headers(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let text = |name: &str| headers.get(name)?.to_str().ok();
     let precise = text("retry-after-ms").and_then(seconds).map(|wait| wait / 1000);
-    precise.or_else(|| parse(text(RETRY_AFTER.as_str())?, now))
+    precise.filter(|wait| !wait.is_zero()).or_else(|| parse(text(RETRY_AFTER.as_str())?, now))
 }
 
 /// Reads seconds, a duration such as `6m0s`, an HTTP date, an RFC 3339 time or Unix seconds.
 pub fn parse(text: &str, now: SystemTime) -> Option<Duration> {
-    let text = text.trim();
+    // CDNs send zero with every refusal, and mean nothing by it.
+    read(text.trim(), now).filter(|wait| !wait.is_zero())
+}
+
+fn read(text: &str, now: SystemTime) -> Option<Duration> {
     if let Some(wait) = seconds(text) {
         // Nobody asks for a wait that happens to equal the age of the Unix epoch.
         let epoch_age = now.duration_since(UNIX_EPOCH).ok()?;
@@ -55,7 +59,6 @@ mod tests {
     #[test]
     fn every_form_of_a_wait_is_read() {
         for (text, millis) in [
-            ("0", 0),
             (" 120 ", 120_000),
             ("0.493", 493),
             ("292.052427053", 292_052),
@@ -76,7 +79,8 @@ mod tests {
     #[test]
     fn junk_negative_numbers_and_the_past_are_not_given() {
         let past = ["Sun, 06 Nov 1994 08:48:59 GMT", "1994-11-06T08:00:00Z", "784111739"];
-        let junk = ["", ".", "soon", "-1", "-5s", "5s ago", "inf", "NaN", "1.2.3"];
+        let junk =
+            ["0", "0.0", "0s", "", ".", "soon", "-1", "-5s", "5s ago", "inf", "NaN", "1.2.3"];
         for text in past.into_iter().chain(junk) {
             assert_eq!(parse(text, now()), None, "{text}");
         }
@@ -94,7 +98,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn seconds_and_dates_agree(seconds in 0..10_000_000_u64) {
+        fn seconds_and_dates_agree(seconds in 1..10_000_000_u64) {
             let wait = Duration::from_secs(seconds);
             prop_assert_eq!(parse(&seconds.to_string(), now()), Some(wait));
             prop_assert_eq!(parse(&httpdate::fmt_http_date(now() + wait), now()), Some(wait));

@@ -2,7 +2,12 @@
 
 use std::{error::Error, time::Duration};
 
-use reqwest::{Client, Response, header::HeaderMap, redirect, retry};
+use axum::body::Bytes;
+use reqwest::{
+    Client, Response,
+    header::{CONTENT_TYPE, HeaderMap},
+    redirect, retry,
+};
 use syncfleet_shared::{
     config::Provider,
     failure::{Category, Failure},
@@ -21,7 +26,13 @@ pub struct Received {
     pub status: u16,
     pub headers: HeaderMap,
     /// The status and headers count even if the body never arrives whole.
-    pub body: Result<Vec<u8>, Failure>,
+    pub body: Result<Body, Failure>,
+}
+
+pub struct Body {
+    pub text: String,
+    /// Whether some bytes were no text in the reply's charset, and have become U+FFFD.
+    pub is_garbled: bool,
 }
 
 impl Transport {
@@ -46,9 +57,18 @@ impl Transport {
 
     pub async fn exchange(&self, request: reqwest::Request) -> Result<Received, Failure> {
         let mut response = self.client.execute(request).await.map_err(|e| self.no_reply(e))?;
-        let body = self.read(&mut response).await;
         let headers = std::mem::take(response.headers_mut());
+        let body = self.text(&mut response, &headers).await;
         Ok(Received { status: response.status().as_u16(), headers, body })
+    }
+
+    /// The client's own `text` has no bound, so it is given the bytes once they are read.
+    async fn text(&self, response: &mut Response, headers: &HeaderMap) -> Result<Body, Failure> {
+        let bytes = Bytes::from(self.read(response).await?);
+        let mut whole = axum::http::Response::new(bytes.clone());
+        whole.headers_mut().extend(headers.get(CONTENT_TYPE).map(|it| (CONTENT_TYPE, it.clone())));
+        let text = Response::from(whole).text().await.map_err(|error| self.cut_off(error))?;
+        Ok(Body { is_garbled: str::from_utf8(&bytes).is_err() && text.contains('\u{fffd}'), text })
     }
 
     async fn read(&self, response: &mut Response) -> Result<Vec<u8>, Failure> {

@@ -33,7 +33,7 @@ struct Call<'a> {
     job: &'a Job,
     ticket: Option<Ticket<'a>>,
     probe: bool,
-    /// A redirect or a 401, which says nothing yet of how the try will end.
+    /// A redirect or refused credentials, which says nothing yet of how the try will end.
     leads_on: bool,
     request: String,
     span: CallSpan,
@@ -46,12 +46,10 @@ impl Call<'_> {
     fn close(&mut self, failure: Option<&Failure>) {
         let Some(ticket) = self.ticket.take() else { return };
         let (job, category) = (self.job, failure.map(|failure| failure.category));
-        let hold = failure
-            .and_then(|failure| failure.retry_after)
-            .filter(|_| category != Some(Category::Transient));
+        let hold = failure.and_then(Failure::hold);
         // Any answer to a probe shows that the provider is there. Failures are heard when they are final.
-        let answered = category.map_or(self.probe || !self.leads_on, |it| {
-            self.probe && !it.counts_for_breaker() && it != Category::Cancelled
+        let answered = failure.map_or(self.probe || !self.leads_on, |it| {
+            self.probe && !it.counts_for_breaker() && it.category != Category::Cancelled
         });
         ticket.report(CallReport {
             usage: self.usage.clone(),
@@ -69,9 +67,9 @@ impl Call<'_> {
 
         let mut ledger = job.ledger();
         ledger.calls += 1;
-        ledger.uncertain |= job.task().kind == Kind::Action
-            && failure
-                .map_or(!self.leads_on || self.status == Some(303), |failure| failure.uncertain);
+        let took_effect = failure.map_or(!self.leads_on, |failure| failure.uncertain);
+        ledger.uncommitted_calls += u32::from(took_effect);
+        ledger.uncertain |= job.task().kind == Kind::Action && took_effect;
         let record = CallRecord {
             run_id: job.run_id(),
             job_id: job.lease.job,
@@ -123,7 +121,7 @@ impl Job {
         let first = self.ledger().failed_calls + 1;
 
         let reply = Retry::new(|number, failure| {
-            let provider_is_down = was_probe() && failure.category.counts_for_breaker();
+            let provider_is_down = was_probe() && failure.counts_for_breaker();
             self.task().fast_retry.delay(number, failure).filter(|_| !provider_is_down)
         })
         .starting_at(first)
@@ -140,7 +138,7 @@ impl Job {
         .on_not_retryable(|_, _| self.ledger().end_fast_retries())
         .on_used_up(|_, failure| {
             self.ledger().end_fast_retries();
-            if failure.category.counts_for_breaker() {
+            if failure.counts_for_breaker() {
                 let report = CallReport {
                     breaker: Some(Heard::Failure),
                     probe: was_probe(),
@@ -199,6 +197,8 @@ impl Job {
                 Outcome::Again(next) => {
                     call.leads_on = true;
                     call.close(None);
+                    self.ledger().uncertain |=
+                        self.task().kind == Kind::Action && next.is_acknowledged();
                     request = next;
                 }
                 Outcome::Failed(mut failure) => {

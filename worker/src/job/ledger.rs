@@ -24,6 +24,15 @@ pub struct Progress {
     pub failed_calls: u32,
     /// Each one changes the Idempotency-Key.
     pub invalid_results: u32,
+    /// By how much the provider has brought this retry forward.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub early_ms: Option<u64>,
+    /// How long a manual sync has waited out holds since its last page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_ms: Option<u64>,
+    /// The token of a start that was handed back with every reply committed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clean_token: Option<i32>,
 }
 
 pub struct Ledger {
@@ -33,6 +42,10 @@ pub struct Ledger {
     pub invalid_results: u32,
     /// Whether a call may have taken effect.
     pub uncertain: bool,
+    /// The calls since the last committed page that the provider may have carried out.
+    pub uncommitted_calls: u32,
+    pub early_ms: Option<u64>,
+    pub held_ms: Option<u64>,
 }
 
 impl Ledger {
@@ -44,7 +57,16 @@ impl Ledger {
             failed_calls: progress.map_or(0, |progress| progress.failed_calls),
             invalid_results: progress.map_or(0, |progress| progress.invalid_results),
             uncertain: false,
+            uncommitted_calls: progress
+                .is_some_and(|it| it.clean_token != Some(start.token - 1))
+                .into(),
+            early_ms: progress.and_then(|progress| progress.early_ms),
+            held_ms: progress.and_then(|progress| progress.held_ms),
         }
+    }
+
+    pub fn page_committed(&mut self) {
+        (self.uncommitted_calls, self.held_ms) = (0, self.held_ms.and(Some(0)));
     }
 
     pub fn end_fast_retries(&mut self) {
@@ -68,6 +90,9 @@ impl Job {
         let progress = report.progress.get_or_insert_default();
         (progress.failed_calls, progress.invalid_results) =
             (ledger.failed_calls, ledger.invalid_results);
+        (progress.early_ms, progress.held_ms) = (ledger.early_ms, ledger.held_ms);
+        let is_clean = report.event == Event::HandedBack && ledger.uncommitted_calls == 0;
+        progress.clean_token = is_clean.then_some(self.start.token);
         report.uncertain |= ledger.uncertain;
         report.outage = self.lease.reason_to_stop() == Some(Stop::Outage);
         report.has_on_failure = !self.task().on_failure.is_empty();

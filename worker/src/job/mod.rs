@@ -13,7 +13,7 @@ mod transaction;
 
 use std::{
     sync::{Arc, Mutex},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use syncfleet_shared::{
@@ -21,6 +21,7 @@ use syncfleet_shared::{
     entry::Role,
     failure::{Category, Failure},
     redis::{CallReport, Due},
+    retry::Delay,
     telemetry::continue_trace,
 };
 use tokio::sync::OwnedSemaphorePermit;
@@ -209,18 +210,40 @@ impl Job {
     fn failed(&self, failure: Failure) -> Report {
         let forgoes_retries =
             self.start.manual && self.task().kind == Kind::Sync && self.role() != Role::OnFailure;
-        let delay =
-            self.task().slow_retry.delay(self.attempt(), &failure).filter(|_| !forgoes_retries);
-        match delay {
-            Some(delay) => tracing::warn!(error = %failure, retry_in = ?delay, "attempt failed"),
-            None => tracing::warn!(error = %failure, "job failed"),
-        }
-        self.ledger().end_fast_retries();
+        let (policy, took, mut ledger) =
+            (self.task().slow_retry, self.began.elapsed(), self.ledger());
+        let stored = |millis: Option<u64>| Duration::from_millis(millis.unwrap_or(0));
+        let millis = |time: Duration| time.as_micros().div_ceil(1000) as u64;
+        let delay = if forgoes_retries {
+            let held = stored(ledger.held_ms);
+            let delay = policy.hold(&failure, held);
+            delay.inspect(|delay| ledger.held_ms = Some(millis(held + took + delay.wait)))
+        } else {
+            let early = stored(ledger.early_ms).saturating_sub(took);
+            let delay = policy.delay(self.attempt(), &failure, early);
+            ledger.early_ms = Some(delay.map_or(0, |delay| millis(delay.early)));
+            delay
+        };
+        let event = match delay {
+            Some(Delay { wait, spends_attempt: false, .. }) => {
+                tracing::info!(error = %failure, retry_in = ?wait, "job waits, with no attempt spent");
+                Event::HandedBack
+            }
+            Some(Delay { wait, .. }) => {
+                tracing::warn!(error = %failure, retry_in = ?wait, "attempt failed");
+                Event::Failed
+            }
+            None => {
+                tracing::warn!(error = %failure, "job failed");
+                Event::Failed
+            }
+        };
+        ledger.end_fast_retries();
         Report {
             uncertain: failure.uncertain,
             error: Some(failure),
-            delay_ms: delay.map(|delay| delay.as_micros().div_ceil(1000) as u64),
-            ..Report::of(Event::Failed)
+            delay_ms: delay.map(|delay| millis(delay.wait)),
+            ..Report::of(event)
         }
     }
 

@@ -1,5 +1,6 @@
 //! Writes a page's rows into the user's table, and follows their watermark.
 
+mod mark;
 mod table;
 mod upsert;
 pub mod watermark;

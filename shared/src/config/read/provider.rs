@@ -8,10 +8,9 @@ use url::Url;
 use super::{Node, Result};
 use crate::{
     config::{
-        OAuth, Problem, Provider, Rule, Secret, keys, parse_duration, suggest,
+        Meaning, OAuth, Problem, Provider, Rule, Secret, keys, parse_duration, suggest,
         units::{parse_quota, parse_rate},
     },
-    failure::Category,
     limits::{Breaker, Limits, Quota, Rate},
     retry::{FastRetry, SlowRetry},
     template::{Condition, Context},
@@ -189,11 +188,15 @@ pub fn rule(node: &Node) -> Result<Rule> {
     let condition = node.need("when")?;
     let when = Condition::compile(condition.secret()?.pieces()).map_err(|e| condition.error(e))?;
     check_rule_names(&condition, when.names())?;
-    let verdicts =
-        keys::VERDICTS.iter().map(|&name| (name, serde_json::from_value(name.into()).ok()));
-    let is: Option<Category> = node.need("is")?.choice(&Vec::from_iter(verdicts))?;
-    if is.is_none() {
-        node.forbid(&["wait"], "has no effect on a reply that is \"ok\"")?;
+    let meanings = keys::MEANINGS.iter().filter_map(|&name| match name {
+        "ok" => Some((name, Meaning::Ok)),
+        "empty" => Some((name, Meaning::Empty)),
+        "reset" => Some((name, Meaning::Reset)),
+        _ => Some((name, Meaning::Failure(serde_json::from_value(name.into()).ok()?))),
+    });
+    let is = node.need("is")?.choice(&Vec::from_iter(meanings))?;
+    if !matches!(is, Meaning::Failure(_)) {
+        node.forbid(&["wait"], "has no effect on a reply that is no failure")?;
     }
     let wait = node.optional("wait", |node| {
         let wait = node.template_that(true)?;

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Node, Result};
 use crate::{
     config::{
-        Column, Paging, PagingStyle, ResultSchema, ResultSpec, Upsert, Watermark, Work,
+        Column, Overlap, Paging, PagingStyle, ResultSchema, ResultSpec, Upsert, Watermark, Work,
         parse_duration, suggest, typed,
     },
     json,
@@ -42,7 +42,8 @@ pub fn paging(node: &Node, task: &Node, work: &Work) -> Result<Paging> {
             "every page would be the same call: set `param`, or use `page` or `cursor` in a template",
         ));
     }
-    Ok(Paging { param, style })
+    let items = task.optional("rows", Node::path)?.as_ref().map(json::Items::of);
+    Ok(Paging { param, style, items })
 }
 
 pub fn upsert(node: &Node) -> Result<Upsert> {
@@ -82,11 +83,22 @@ pub fn watermark(node: &Node) -> Result<Watermark> {
     })?;
     let overlap = node.optional("overlap", |node| {
         node.parse(|text| match text.parse() {
-            Ok(units @ 0.0..1e18) => Ok(units),
-            _ => parse_duration(text).map(|overlap| overlap.as_secs_f64()),
+            Ok(units @ 0.0..1e18) => Ok(Overlap::Units(units)),
+            _ => parse_duration(text).map(Overlap::Duration),
         })
     })?;
-    Ok(Watermark { path: node.need("path")?.path()?, start, overlap })
+    let path = node.need("path")?.path()?;
+    Ok(Watermark { is_named_as_time: names_a_time(path.source()), path, start, overlap })
+}
+
+fn names_a_time(path: &str) -> bool {
+    let mut names = path.rsplit(['.', '[', ']', '\'', '"']).filter(|name| !name.is_empty());
+    let name = names.next().unwrap_or_default();
+    let lower = name.to_lowercase();
+    let words = ["time", "date", "created", "modified", "changed", "edited", "epoch"];
+    name.ends_with("At")
+        || matches!(lower.rsplit(['_', '-']).next(), Some("at" | "ts"))
+        || !lower.ends_with("id") && words.iter().any(|word| lower.contains(word))
 }
 
 pub fn result(node: &Node) -> Result<ResultSpec> {

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{Node, Result, provider, reply};
 use crate::{
     config::{
-        Body, Fleet, Kind, Missed, Priority, Provider, RequestSpec, Schedule, Task, Then, Trigger,
-        UnknownName, Work,
+        Body, Fleet, Kind, Meaning, Missed, Priority, Provider, RequestSpec, Rule, Schedule, Task,
+        Then, Trigger, UnknownName, Work,
     },
     retry::{FastRetry, SlowRetry},
 };
@@ -45,8 +45,12 @@ impl Reader<'_> {
             node.forbid(&["upsert", "watermark"], reason)?;
         }
 
-        let mut rules = node.list("rules", provider::rule)?;
-        rules.extend(provider.iter().flat_map(|provider| provider.rules.clone()));
+        let applies = |rule: &Rule| rule.is != Meaning::Reset || node.get("paging").is_some();
+        let mut rules = node.list("rules", |node| match provider::rule(node)? {
+            rule if applies(&rule) => Ok(rule),
+            _ => Err(node.need("is")?.error("`reset` starts paging over, so it needs `paging`")),
+        })?;
+        rules.extend(provider.iter().flat_map(|provider| provider.rules.clone()).filter(applies));
         let fast_retry = provider.as_ref().map_or_else(FastRetry::default, |p| p.fast_retry);
         let mut slow_retry = if kind == Kind::Sync { SlowRetry::SYNC } else { SlowRetry::ACTION };
         for owner in provider_node.iter().map(|owner| owner as &Node).chain([node]) {

@@ -1,0 +1,100 @@
+//! One value of a watermark: a number or a time, compared as what it means.
+
+use std::cmp::Ordering;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+use syncfleet_shared::{
+    config::{Overlap, Watermark},
+    json,
+};
+
+#[derive(Clone, Copy)]
+pub struct Mark {
+    spelled: Spelled,
+    /// For a number that is a Unix time, how many of its units make a second.
+    per_second: Option<f64>,
+}
+
+#[derive(Clone, Copy)]
+enum Spelled {
+    /// Apart from decimals, because ids outgrow what a float can tell apart.
+    Integer(i128),
+    Decimal(f64),
+    Time(Timestamp),
+}
+
+impl Spelled {
+    fn number(self) -> Option<f64> {
+        match self {
+            Self::Integer(number) => Some(number as f64),
+            Self::Decimal(number) => Some(number),
+            Self::Time(_) => None,
+        }
+    }
+}
+
+impl Mark {
+    /// A number may come as a string, as large ids often do.
+    pub fn of(spec: &Watermark, value: &Value) -> Option<Self> {
+        let text = json::to_text(value);
+        let decimal = || text.parse().ok().filter(|number: &f64| number.is_finite());
+        // The usual way to say "never" lies just past the last instant that jiff has.
+        let never = || text.starts_with("9999-12-3").then_some(Timestamp::MAX);
+        let spelled = (text.parse().ok().map(Spelled::Integer))
+            .or_else(|| decimal().map(Spelled::Decimal))
+            .or_else(|| text.parse().ok().or_else(never).map(Spelled::Time))?;
+        let per_second = spelled.number().and_then(|number| unix_unit(spec, number));
+        Some(Self { spelled, per_second })
+    }
+
+    /// Unix seconds, if it is a time.
+    pub fn instant(self) -> Option<f64> {
+        match self.spelled {
+            Spelled::Time(time) => Some(time.as_duration().as_secs_f64()),
+            number => Some(number.number()? / self.per_second?),
+        }
+    }
+
+    /// Whether no change after `time` can get this value. A whole second stands for all of it.
+    pub fn is_over_by(self, time: f64) -> bool {
+        let tick = |instant: f64| if instant.fract() == 0.0 { 1.0 } else { 0.001 };
+        self.instant().is_none_or(|instant| instant + tick(instant) <= time)
+    }
+
+    /// `None` between a number and an RFC 3339 time.
+    pub fn compare(self, other: Self) -> Option<Ordering> {
+        match (self.spelled, other.spelled, self.per_second.zip(other.per_second)) {
+            (.., Some((a, b))) if a != b => self.instant()?.partial_cmp(&other.instant()?),
+            (Spelled::Integer(a), Spelled::Integer(b), _) => Some(a.cmp(&b)),
+            (Spelled::Time(a), Spelled::Time(b), _) => Some(a.cmp(&b)),
+            (a, b, _) => a.number()?.partial_cmp(&b.number()?),
+        }
+    }
+
+    pub fn less(self, overlap: Overlap) -> Option<String> {
+        let amount = match overlap {
+            Overlap::Units(units) => units,
+            Overlap::Duration(time) => time.as_secs_f64() * self.per_second.unwrap_or(1.0),
+        };
+        Some(match self.spelled {
+            _ if amount == 0.0 => return None,
+            Spelled::Integer(number) => number.checked_sub(amount.ceil() as i128)?.to_string(),
+            Spelled::Decimal(number) => (number - amount).to_string(),
+            Spelled::Time(time) => {
+                time.checked_sub(SignedDuration::try_from_secs_f64(amount).ok()?).ok()?.to_string()
+            }
+        })
+    }
+}
+
+/// An id can be as large as a Unix time, so a number is a time only if the config suggests it.
+fn unix_unit(spec: &Watermark, number: f64) -> Option<f64> {
+    let units = || [1.0, 1e3, 1e6, 1e9].into_iter();
+    // The years 2001 to 2286, or 9999.
+    let likely = units().find(|unit| matches!(number / unit, 1e9..1e10 | 2.53e11..2.54e11));
+    match spec.overlap {
+        Some(Overlap::Duration(_)) => likely.or_else(|| units().find(|unit| number / unit < 1e11)),
+        _ => likely.filter(|_| spec.is_named_as_time),
+    }
+}
