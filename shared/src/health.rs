@@ -44,8 +44,13 @@ impl Health {
         }
     }
 
-    pub fn failed(&self, error: &impl Display) {
+    /// A connection was closed. That is no outage, but the store may have restarted meanwhile.
+    pub fn interrupted(&self) {
         *crate::locked(&self.failed_at) = Some(Instant::now());
+    }
+
+    pub fn failed(&self, error: &impl Display) {
+        self.interrupted();
         let (mut causes, cause) = (crate::locked(&self.causes), error.to_string());
         if self.up.swap(false, Ordering::Relaxed) {
             causes.clear();

@@ -180,16 +180,13 @@ impl Redis {
         reports: &[CallReport],
         asks: &[Ask<'_>],
     ) -> Result<Option<Vec<Admission>>, RedisError> {
-        if !self.is_restored(provider).await? {
-            return Ok(None);
-        }
         let limits = limits_argument(limits);
         let reports = serde_json::to_string(reports).unwrap_or_default();
         let asks = serde_json::to_string(asks).unwrap_or_default();
-        let reply = self.run(&ADMIT, provider, |command| {
+        let reply = self.run_restored(&ADMIT, provider, |command| {
             command.arg(&limits).arg(millis(lease)).arg(worker).arg(batch).arg(&reports).arg(&asks);
         });
-        let (verdict, answers): (String, Vec<(String, i64)>) = reply.await?;
+        let (verdict, answers): (String, Vec<(String, i64)>) = reply.await?.unwrap_or_default();
         let admission = |(verdict, micros): (String, i64)| match verdict.as_str() {
             "go" => Admission::Go,
             "probe" => Admission::Probe,
@@ -205,11 +202,6 @@ impl Redis {
         self.run::<()>(&RESTORE, provider, |command| _ = command.arg(saved)).await?;
         crate::locked(&self.restored).insert(provider.to_owned(), generation);
         Ok(())
-    }
-
-    pub(super) async fn is_restored(&self, provider: &str) -> Result<bool, RedisError> {
-        let generation = self.link.generation().await?;
-        Ok(crate::locked(&self.restored).get(provider) == Some(&generation))
     }
 
     pub async fn inspect(&self, provider: &str, tasks: &[&str]) -> Result<Snapshot, RedisError> {

@@ -12,8 +12,8 @@ use std::{
 
 use futures_util::future::select_ok;
 use redis::{
-    AsyncConnectionConfig, Cmd, FromRedisValue, RedisConnectionInfo, aio::MultiplexedConnection,
-    cluster::ClusterClientBuilder, cluster_async::ClusterConnection,
+    AsyncConnectionConfig, Cmd, ErrorKind, FromRedisValue, RedisConnectionInfo,
+    aio::MultiplexedConnection, cluster::ClusterClientBuilder, cluster_async::ClusterConnection,
 };
 use tokio::{
     sync::Mutex,
@@ -55,6 +55,11 @@ pub struct Link {
     /// The sentinel that answered last.
     sentinel: std::sync::Mutex<Option<MultiplexedConnection>>,
     generations: AtomicU64,
+    /// The connection that [`Link::query_over`] last found closed, until it gets a reply again.
+    closed: std::sync::Mutex<Option<u64>>,
+    /// Held while a Cluster's closed connection is replaced, so that one replacement does for all.
+    recovery: Mutex<()>,
+    failed_at: std::sync::Mutex<Option<Instant>>,
     /// The seed that carries the wake channel. Moves on when one fails.
     preferred: AtomicUsize,
     health: Arc<Health>,
@@ -63,25 +68,113 @@ pub struct Link {
 impl Link {
     /// Changes whenever the connection is replaced.
     pub async fn generation(self: &Arc<Self>) -> Result<u64, RedisError> {
-        Ok(self.current().await.inspect_err(|error| self.health.failed(error))?.generation)
+        Ok(self.connected().await?.generation)
     }
 
     pub fn new(address: Address, timeout: Duration, health: Arc<Health>) -> Self {
         let (current, sentinel, generations, preferred) = Default::default();
-        Self { address, timeout, current, sentinel, generations, preferred, health }
+        let (closed, recovery, failed_at) = Default::default();
+        Self {
+            address,
+            timeout,
+            current,
+            sentinel,
+            generations,
+            closed,
+            recovery,
+            failed_at,
+            preferred,
+            health,
+        }
     }
 
     pub fn apart(&self) -> Self {
         Self::new(self.address.clone(), self.timeout, self.health.clone())
     }
 
-    /// After an error, the command may or may not have run.
+    /// After an error, the command may or may not have run. It may also have run twice: servers
+    /// close idle connections, so one that turns out closed is replaced and the command sent again.
     pub async fn query<T: FromRedisValue>(
         self: &Arc<Self>,
         command: &Cmd,
     ) -> Result<T, RedisError> {
-        let Current { connection, generation, .. } =
-            self.current().await.inspect_err(|error| self.health.failed(error))?;
+        let mut is_first = true;
+        loop {
+            let current = self.connected().await?;
+            match self.send(current.clone(), command).await {
+                Err(error) if is_first && self.recovers(&current, &error).await => is_first = false,
+                reply => return reply.inspect_err(|error| self.note(error)),
+            }
+        }
+    }
+
+    /// For a command that may go over only this connection. `None` if that one is gone.
+    pub async fn query_over<T: FromRedisValue>(
+        self: &Arc<Self>,
+        generation: u64,
+        command: &Cmd,
+    ) -> Result<Option<T>, RedisError> {
+        let current = self.connected().await?;
+        if current.generation != generation {
+            return Ok(None);
+        }
+        let error = match self.send(current.clone(), command).await {
+            Ok(reply) => {
+                *locked(&self.closed) = None;
+                return Ok(Some(reply));
+            }
+            Err(error) => error,
+        };
+        // Two connections in a row were not closed for idling, and the caller must not spin.
+        let is_first = locked(&self.closed).is_none_or(|last| last == generation);
+        if is_first && self.recovers(&current, &error).await {
+            *locked(&self.closed) = Some(generation);
+            return Ok(None);
+        }
+        self.note(&error);
+        Err(error)
+    }
+
+    async fn connected(self: &Arc<Self>) -> Result<Current, RedisError> {
+        let current = match self.current().await {
+            Err(error) if is_closed(&error) => self.current().await,
+            current => current,
+        };
+        current.inspect_err(|error| self.note(error))
+    }
+
+    /// Whether `error` only means that `known` was closed, and the next command gets a new connection.
+    async fn recovers(self: &Arc<Self>, known: &Current, error: &RedisError) -> bool {
+        let is_cluster = self.address.topology == Topology::Cluster;
+        // With no connection to a key's node, the Cluster client asks another until it gives up.
+        let is_misdirected = is_cluster && code(error) == Some("MOVED");
+        if !is_closed(error) && !is_misdirected {
+            return false;
+        }
+        self.health.interrupted();
+        if !is_cluster {
+            return true;
+        }
+        // A Cluster's is kept until there is a better one. While a shard is down, there is none.
+        let _turn = self.recovery.lock().await;
+        let is_replaced = async || {
+            let slot = self.current.lock().await;
+            slot.as_ref().is_none_or(|current| current.generation != known.generation)
+        };
+        let is_failing = locked(&self.failed_at).is_some_and(|at| at.elapsed() < self.timeout * 3);
+        if !is_failing && !is_replaced().await {
+            let review =
+                tokio::spawn(self.clone().review(Current { doubted: true, ..known.clone() }));
+            let _ = timeout(self.timeout, review).await;
+        }
+        is_replaced().await
+    }
+
+    async fn send<T: FromRedisValue>(
+        &self,
+        Current { connection, generation, .. }: Current,
+        command: &Cmd,
+    ) -> Result<T, RedisError> {
         let reply = self.within(async {
             Ok(match connection {
                 Connection::Single(mut connection) => command.query_async(&mut connection).await?,
@@ -95,14 +188,18 @@ impl Link {
             }
             Err(error) => error,
         };
-        let code = if let RedisError::Command(error) = &error { error.code() } else { None };
-        if code != Some("NOSCRIPT") {
-            self.health.failed(&error);
-        }
-        if matches!(code, None | Some("READONLY" | "MASTERDOWN" | "CLUSTERDOWN" | "NOAUTH")) {
+        if matches!(code(&error), None | Some("READONLY" | "MASTERDOWN" | "CLUSTERDOWN" | "NOAUTH"))
+        {
             self.distrust(generation).await;
         }
         Err(error)
+    }
+
+    fn note(&self, error: &RedisError) {
+        if code(error) != Some("NOSCRIPT") {
+            *locked(&self.failed_at) = Some(Instant::now());
+            self.health.failed(error);
+        }
     }
 
     async fn distrust(&self, generation: u64) {
@@ -251,6 +348,15 @@ impl Link {
     pub fn prefer_next(&self) {
         self.preferred.fetch_add(1, Ordering::Relaxed);
     }
+}
+
+fn code(error: &RedisError) -> Option<&str> {
+    if let RedisError::Command(error) = error { error.code() } else { None }
+}
+
+fn is_closed(error: &RedisError) -> bool {
+    matches!(error, RedisError::Command(error)
+        if error.is_connection_dropped() || error.kind() == ErrorKind::ClusterConnectionNotFound)
 }
 
 async fn ask(

@@ -86,18 +86,16 @@ impl Redis {
     }
 
     pub async fn claim(&self, claim: &Claim<'_>) -> Result<Claimed, RedisError> {
-        if !self.is_restored(claim.provider).await? {
-            return Ok(Claimed::Unrestored);
-        }
         let limits = limits_argument(claim.limits);
-        let reply = self.run(&CLAIM, claim.provider, |command| {
+        let reply = self.run_restored(&CLAIM, claim.provider, |command| {
             command.arg(claim.owner).arg(millis(claim.lease)).arg(millis(claim.busy_recheck));
             command.arg(claim.most.min(BATCH)).arg(&limits);
             for (task, priority) in claim.tasks {
                 command.arg(task).arg(*priority as u8);
             }
         });
-        let (verdict, micros, members): (String, i64, Vec<String>) = reply.await?;
+        let (verdict, micros, members): (String, i64, Vec<String>) =
+            reply.await?.unwrap_or_default();
         Ok(match verdict.as_str() {
             "claimed" => Claimed::Jobs { members, ask_again: wait(micros) },
             _ => Claimed::Unrestored,

@@ -41,6 +41,36 @@ impl Redis {
         provider: &str,
         arguments: impl Fn(&mut Cmd),
     ) -> Result<T, RedisError> {
+        self.evaluate(script, provider, arguments, |command| async move {
+            self.link.query(&command).await
+        })
+        .await
+    }
+
+    /// Runs a script that relies on the budget, over the connection that restored it. `None` if
+    /// that connection is gone: restore the budget, and ask again.
+    pub(super) async fn run_restored<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        provider: &str,
+        arguments: impl Fn(&mut Cmd),
+    ) -> Result<Option<T>, RedisError> {
+        let Some(generation) = crate::locked(&self.restored).get(provider).copied() else {
+            return Ok(None);
+        };
+        self.evaluate(script, provider, arguments, |command| async move {
+            self.link.query_over(generation, &command).await
+        })
+        .await
+    }
+
+    async fn evaluate<T, Sent: Future<Output = Result<T, RedisError>>>(
+        &self,
+        script: &Script,
+        provider: &str,
+        arguments: impl Fn(&mut Cmd),
+        send: impl Fn(Cmd) -> Sent,
+    ) -> Result<T, RedisError> {
         let command = |verb: &str, script: &str| {
             let mut command = redis::cmd(verb);
             command.arg(script).arg(2).arg(&self.keys.declared(provider));
@@ -49,10 +79,10 @@ impl Redis {
         };
         let hash =
             script.hash.get_or_init(|| redis::Script::new(script.source).get_hash().to_owned());
-        let reply = match self.link.query(&command("EVALSHA", hash)).await {
+        let reply = match send(command("EVALSHA", hash)).await {
             // Unlike SCRIPT LOAD, EVAL needs only the one node of a Cluster.
             Err(RedisError::Command(error)) if error.code() == Some("NOSCRIPT") => {
-                self.link.query(&command("EVAL", script.source)).await
+                send(command("EVAL", script.source)).await
             }
             reply => reply,
         };

@@ -25,7 +25,9 @@ pub struct Telemetry(Option<SdkTracerProvider>);
 pub fn init() -> Telemetry {
     let wanted = variable("SYNCFLEET_LOG_FORMAT").map(|format| format.to_lowercase());
     let logs = if wanted.as_deref() == Some("json") { json_logs() } else { text_logs() };
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
+    // The Cluster client warns of every idle connection that is closed. We report real outages.
+    let usual = |_| EnvFilter::new("info,redis::cluster_handling=error");
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(usual);
     let provider = traces::provider();
     let registry = tracing_subscriber::registry();
     // Fails only if the application has a subscriber of its own.
