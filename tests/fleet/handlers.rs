@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::Deserialize;
+use sqlx::{ConnectOptions, postgres::PgConnectOptions};
 use syncfleet::{Category, Failure, HandlerError, Job, Request, Worker};
 
 use crate::support::*;
@@ -33,12 +34,15 @@ sql = "insert into notes values (:previous)"
 handler = true
 on_failure = "insert into notes values (:error::jsonb ->> 'category')"
 
+[action.moods]
+handler = true
+
 [action.locked]
 handler = true
 lock = "one"
 "#;
 
-const SETUP: &str = "create table notes (text text)";
+const SETUP: &str = "create table notes (text text); create type mood as enum ('calm', 'cross')";
 
 #[derive(Deserialize)]
 struct Item {
@@ -63,6 +67,24 @@ async fn tolerant(job: Job, _: Value) -> Result<Category, HandlerError> {
     let failure = job.call(Request::get("/optional")).await.unwrap_err();
     job.call(Request::get("/flaky")).await?;
     Ok(failure.category)
+}
+
+#[derive(sqlx::Type, serde::Serialize)]
+#[sqlx(type_name = "mood", rename_all = "lowercase")]
+enum Mood {
+    Calm,
+    Cross,
+}
+
+async fn moods(job: Job, params: Value) -> Result<(Mood, Vec<Mood>), HandlerError> {
+    let mut tx = job.transaction().await;
+    let one = sqlx::query_scalar("select 'calm'::mood").fetch_one(&mut *tx).await?;
+    let many = sqlx::query_scalar("select $1").bind([Mood::Cross]).fetch_one(&mut *tx).await?;
+    if params["wrong"] == true {
+        sqlx::query("select 1 / 0").execute(&mut *tx).await.unwrap_err();
+    }
+    tx.commit_on_success()?;
+    Ok((one, many))
 }
 
 async fn misbehave(job: Job, params: Value) -> Result<(), HandlerError> {
@@ -98,6 +120,7 @@ async fn start(provider: &Provider) -> Option<Fleet> {
         return Some(Fleet::start(CONFIG, SETUP, provider).await);
     }
     let worker = Worker::new().handler("store", store).handler("misbehave", misbehave);
+    let worker = worker.handler("moods", moods);
     worker.handler("tolerant", tolerant).handler("locked", misbehave).run().await.unwrap();
     None
 }
@@ -155,6 +178,28 @@ async fn a_failure_that_a_handler_tolerates_leaves_its_next_call_all_its_fast_re
 }
 
 #[tokio::test]
+async fn a_handler_reads_and_binds_custom_types_and_leaves_no_statement_in_a_pooler() {
+    let Some(fleet) = start(&Provider::ok().await).await else { return };
+    let (_pooler, url) = crate::pooler::pgbouncer(&fleet).await;
+
+    let _worker = own_worker(&fleet).env("DATABASE_URL", &url).start().await;
+
+    for (params, state) in [("{}", "succeeded"), (r#"{"wrong":true}"#, "failed")] {
+        fleet.command(&["enqueue", "moods"]).stdin(params).output().await.ok();
+        fleet.wait_for_state(fleet.scalar("select max(id) from syncfleet.runs").await, state).await;
+    }
+
+    assert_eq!(fleet.count(r#"syncfleet.runs where result = '["Calm", ["Cross"]]'"#).await, 1);
+    // The pooler hands out its four connections in turn.
+    let options = url.parse::<PgConnectOptions>().unwrap().extra_float_digits(None);
+    let mut pooled = options.connect().await.unwrap();
+    for _ in 0..8 {
+        let left = sqlx::raw_sql("select from pg_prepared_statements").fetch_all(&mut pooled).await;
+        assert_eq!(left.unwrap().len(), 0);
+    }
+}
+
+#[tokio::test]
 async fn a_panic_fails_the_job_and_frees_its_lock_but_not_the_worker() {
     let Some(fleet) = start(&Provider::ok().await).await else { return };
     let _worker = own_worker(&fleet).start().await;
@@ -187,7 +232,7 @@ async fn a_handler_that_spins_for_three_leases_runs_once() {
 #[tokio::test]
 async fn a_cancelled_handler_keeps_its_lock_until_it_has_really_ended() {
     let Some(fleet) = start(&Provider::ok().await).await else { return };
-    let _worker = own_worker(&fleet).start().await;
+    let worker = own_worker(&fleet).start().await;
     let blocked = fleet.run("locked", &["how=block"]).await;
     fleet.wait_for_state(blocked, "running").await;
     let next = fleet.run("locked", &[]).await;
@@ -208,6 +253,9 @@ async fn a_cancelled_handler_keeps_its_lock_until_it_has_really_ended() {
     let first = expiry().await;
     eventually("a whole lease of heartbeats", async || expiry().await > first + 2000).await;
 
+    let warning = format!("run {blocked} was told to stop");
+    eventually("two warnings", async || worker.log().matches(&warning).count() >= 2).await;
+    assert!(worker.log().contains("the handler of `locked` has not returned"));
     assert_eq!(fleet.run_row(blocked).await["state"], "cancel_requested");
     assert_eq!(fleet.run_row(next).await["state"], "queued");
     fleet.write("release", "");

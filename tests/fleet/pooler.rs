@@ -73,7 +73,7 @@ async fn it_all_works_through_pgbouncer_with_serializable_as_the_default() {
 }
 
 /// Fewer server connections than clients, so that they really are shared.
-async fn pgbouncer(fleet: &Fleet) -> (Process, String) {
+pub async fn pgbouncer(fleet: &Fleet) -> (Process, String) {
     let port = private::Port::reserve().unwrap();
     let (server, name, number) = (fleet.server(), fleet.name(), port.number());
     let settings = format!(

@@ -7,19 +7,19 @@ use std::{sync::Arc, time::Duration};
 
 use deadpool::managed::{self, Metrics, Object, Pool, PoolError, RecycleResult};
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, FromRow, PgConnection,
-    postgres::{PgArguments, PgConnectOptions, PgRow},
+    AssertSqlSafe, Connection, FromRow, PgConnection,
+    postgres::{PgArguments, PgRow},
     query::QueryAs,
 };
 use tokio::time::timeout;
 
-use super::PostgresError;
+use super::{PostgresError, address::Address};
 use crate::health::Health;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CONFLICT_TRIES: u32 = 5;
 
-struct Connector(PgConnectOptions);
+struct Connector(Address);
 
 /// The connection is missing while a transaction has it.
 type Place = Option<PgConnection>;
@@ -47,27 +47,16 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn new(url: &str, connections: usize, lease: Duration) -> Result<Self, PostgresError> {
-        if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-            return Err(PostgresError::Url);
-        }
-        let options: PgConnectOptions = url.parse().map_err(|_| PostgresError::Url)?;
-        let name = options.get_application_name().unwrap_or("syncfleet").to_owned();
-        let options = options
-            .application_name(&name)
-            .statement_cache_capacity(0)
-            // PgBouncer refuses this start-up parameter.
-            .extra_float_digits(None)
-            .disable_statement_logging();
-        Self::with(options, connections, lease, Arc::new(Health::new("PostgreSQL")))
+        Self::with(Address::parse(url)?, connections, lease, Arc::new(Health::new("PostgreSQL")))
     }
 
     fn with(
-        options: PgConnectOptions,
+        address: Address,
         connections: usize,
         lease: Duration,
         health: Arc<Health>,
     ) -> Result<Self, PostgresError> {
-        let pool = Pool::builder(Connector(options))
+        let pool = Pool::builder(Connector(address))
             .max_size(connections)
             .queue_mode(managed::QueueMode::Lifo)
             .build()
@@ -289,9 +278,15 @@ impl Tx {
 
     async fn end(self, sql: &str) -> Result<(), PostgresError> {
         let Self { mut connection, mut place, postgres } = self;
-        command(&mut connection, sql, postgres.patience())
-            .await
-            .inspect_err(|error| postgres.note(error))?;
+        let ended = async {
+            // A handler's statements have names. Behind a pooler, the next client would meet them.
+            if connection.cached_statements_size() > 0 {
+                let closed = timeout(postgres.patience(), connection.clear_cached_statements());
+                closed.await.map_err(|_| PostgresError::Timeout)??;
+            }
+            command(&mut connection, sql, postgres.patience()).await
+        };
+        ended.await.inspect_err(|error| postgres.note(error))?;
         postgres.health.answered();
         *place = Some(connection);
         Ok(())

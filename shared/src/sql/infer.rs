@@ -120,6 +120,8 @@ impl Probe {
         let pins: Vec<_> = pins.map(PgTypeInfo::with_oid).collect();
         let sql = AssertSqlSafe(self.sql.as_str()).into_sql_str();
         let prepared = conn.prepare_with(sql, &pins).await?;
+        // sqlx remembers a statement by its text alone, and the next probe may have other pins.
+        sqlx::Connection::clear_cached_statements(conn).await?;
         let types = prepared.parameters().and_then(Either::left).unwrap_or_default();
         Ok(Description {
             types: types.iter().map(|info| info.oid().unwrap_or(TEXT)).collect(),

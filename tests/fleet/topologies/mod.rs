@@ -1,6 +1,8 @@
 //! The same work on every kind of Redis that we support, and through its failovers.
 
 mod authority;
+mod closed;
+mod database_url;
 mod engine;
 mod failover;
 mod servers;

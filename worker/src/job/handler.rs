@@ -1,6 +1,6 @@
 //! Jobs whose work is a Rust function, and what that function may ask of them.
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
@@ -10,7 +10,10 @@ use syncfleet_shared::{
     json, locked,
     postgres::{PostgresError, Tx},
 };
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, timeout},
+};
 use tracing::Instrument;
 
 use super::{
@@ -23,6 +26,9 @@ use crate::{
     commit::{Event, Report},
     lease::Stop,
 };
+
+/// Warnings about a handler that does not stop grow this far apart.
+const RAREST_WARNING: Duration = Duration::from_secs(15 * 60);
 
 /// Gives the run's result, which may be null.
 pub type Handler =
@@ -54,7 +60,7 @@ impl Job {
         // Watched from here too, for a handler that only ever looks at `is_cancelled`.
         let ended = tokio::select! {
             ended = &mut thread => ended,
-            _ = self.must_stop() => thread.await,
+            _ = self.must_stop() => self.wait_out(thread).await,
         };
 
         let outcome = match (ended, self.lease.reason_to_stop()) {
@@ -84,6 +90,24 @@ impl Job {
         };
         locked(&self.last_transaction).take();
         done
+    }
+
+    /// Nothing can end a thread, so all that is left is to say which one is stuck.
+    async fn wait_out<T>(&self, mut thread: impl Future<Output = T> + Unpin) -> T {
+        let (told, mut patience) = (Instant::now(), self.engine.stores.config.fleet.lease.ttl());
+        loop {
+            if let Ok(ended) = timeout(patience, &mut thread).await {
+                return ended;
+            }
+            tracing::warn!(
+                "the handler of `{}` has not returned {}s after run {} was told to stop: \
+                 it keeps its slot and its lock until it does, or this worker is restarted",
+                self.task().name,
+                told.elapsed().as_secs(),
+                self.run_id(),
+            );
+            patience = RAREST_WARNING.min(patience * 2);
+        }
     }
 
     /// The run's params with the part's columns, as JSON.
