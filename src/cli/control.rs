@@ -1,7 +1,7 @@
 //! The operator's commands: `cancel`, `retry`, `pause` and `resume`.
 
 use serde_json::json;
-use syncfleet_shared::operations;
+use syncfleet_shared::operations::{self, CallKey};
 
 use super::{Error, Global, terminal::say};
 
@@ -16,6 +16,15 @@ pub struct Runs {
     /// Print JSON
     #[arg(long)]
     json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RetryArgs {
+    #[command(flatten)]
+    runs: Runs,
+    /// Send a fresh Idempotency-Key, so that the provider does not replay a stored refusal
+    #[arg(long)]
+    new_key: bool,
 }
 
 #[derive(clap::Args)]
@@ -58,14 +67,15 @@ pub async fn cancel(args: Runs, global: &Global) -> Result<(), Error> {
     first_of(refusals)
 }
 
-pub async fn retry(args: Runs, global: &Global) -> Result<(), Error> {
+pub async fn retry(args: RetryArgs, global: &Global) -> Result<(), Error> {
+    let (key, args) = (CallKey::new_if(args.new_key), args.runs);
     let (stores, actor) = (global.stores().await?, global.actor());
     let (mut retried, mut refusals) = (Vec::new(), Vec::new());
     if let Some(task) = &args.task {
-        retried = operations::retry_task(&stores, task, &actor).await?;
+        retried = operations::retry_task(&stores, task, key, &actor).await?;
     }
     for &run in &args.runs {
-        match operations::retry(&stores, run, &actor).await {
+        match operations::retry(&stores, run, key, &actor).await {
             Ok(new) => retried.push((run, new)),
             Err(error) => refusals.push(error),
         }
@@ -81,7 +91,25 @@ pub async fn retry(args: Runs, global: &Global) -> Result<(), Error> {
             .iter()
             .for_each(|(old, new)| say(format_args!("run {old} is retried as run {new}")));
     }
+    let old: Vec<_> = retried.iter().map(|&(old, _)| old).collect();
+    advise(key, &operations::doubtful_retries(&stores, &old, key).await?, &retried);
     first_of(refusals)
+}
+
+/// Warns of each run that may be done twice. One hint does for all that were refused.
+fn advise(key: CallKey, doubtful: &[i64], retried: &[(i64, i64)]) {
+    for (old, new) in retried.iter().filter(|(old, _)| doubtful.binary_search(old).is_ok()) {
+        if key == CallKey::Inherited {
+            return eprintln!(
+                "hint: the provider refused run {old}, and may replay that answer to the same \
+                 Idempotency-Key. If run {new} fails alike, use `syncfleet retry --new-key {new}`"
+            );
+        }
+        eprintln!(
+            "warning: run {old} is uncertain: it may have taken effect, and under a new key the \
+             provider cannot tell that run {new} is a repeat"
+        );
+    }
 }
 
 /// Reports every refusal. The first gives the exit status.

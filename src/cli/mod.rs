@@ -65,7 +65,7 @@ enum Command {
     /// Cancel runs
     Cancel(control::Runs),
     /// Start new runs from failed ones
-    Retry(control::Runs),
+    Retry(control::RetryArgs),
     /// Stop calling a provider, or starting a task's jobs
     Pause(control::PauseArgs),
     /// Undo `pause`

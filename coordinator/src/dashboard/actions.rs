@@ -5,7 +5,7 @@ use maud::html;
 use serde_json::Value;
 use syncfleet_shared::{
     Stores, json,
-    operations::{self, NewRun, OperationError, Origin},
+    operations::{self, CallKey, NewRun, OperationError, Origin},
     reports::Limit,
 };
 
@@ -44,7 +44,7 @@ pub async fn retry(
     run: Named<i64>,
     order: Order,
 ) -> Result<Redirect, Refusal> {
-    Ok(to_run(operations::retry(&stores, run?.0, &order.actor).await?))
+    Ok(to_run(operations::retry(&stores, run?.0, CallKey::Inherited, &order.actor).await?))
 }
 
 pub async fn cancel(State(stores): State<Stores>, run: Named<i64>, order: Order) -> Shown {
@@ -56,7 +56,9 @@ pub async fn cancel(State(stores): State<Stores>, run: Named<i64>, order: Order)
 pub async fn retry_selected(State(stores): State<Stores>, order: Order) -> Shown {
     let mut answers = Vec::new();
     for run in selected(&order)? {
-        answers.push(unless_outage(operations::retry(&stores, run, &order.actor).await)?);
+        answers.push(unless_outage(
+            operations::retry(&stores, run, CallKey::Inherited, &order.actor).await,
+        )?);
     }
     summary(&order, "Retried", &answers)
 }
@@ -71,7 +73,7 @@ pub async fn cancel_selected(State(stores): State<Stores>, order: Order) -> Show
 
 pub async fn retry_task(State(stores): State<Stores>, name: Named<String>, order: Order) -> Shown {
     let Path(name) = name?;
-    let runs = operations::retry_task(&stores, &name, &order.actor).await?;
+    let runs = operations::retry_task(&stores, &name, CallKey::Inherited, &order.actor).await?;
     done(&order, format!("Retried {} of {name}.", words::count(runs.len(), "failed run")))
 }
 

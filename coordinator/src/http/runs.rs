@@ -12,7 +12,7 @@ use serde_json::{Map, Value, value::RawValue};
 use syncfleet_shared::{
     Stores,
     config::{Kind, Task},
-    operations::{self, Creation, NewRun, Origin},
+    operations::{self, CallKey, Creation, NewRun, Origin},
     reports::{self, Limit, List, Run, RunDetail, RunFilter, RunState},
 };
 use utoipa::{IntoParams, ToSchema};
@@ -206,22 +206,38 @@ async fn cancel_run(
     Ok(Json(reports::run(&stores, id).await?))
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct RetryRequest {
+    /// Send a fresh `Idempotency-Key`, so that the provider does not replay a stored refusal. If the
+    /// run's error is `uncertain`, the action may then take effect twice.
+    #[serde(default)]
+    new_key: bool,
+}
+
 /// Start a new run from a failed or cancelled one
 ///
 /// Asking again gives the same new run.
 #[utoipa::path(
     post, path = "/v1/runs/{id}/retry", tag = "runs", params(("id" = i64, Path)),
+    request_body = Option<RetryRequest>,
     responses(
         (status = ACCEPTED, description = "The new run", body = Run),
-        (status = CONFLICT, description = "The run has not failed, or its sync is active as `run_id`"),
+        (status = CONFLICT, description = "The run has not failed, its sync is active as `run_id`, or `new_key` comes after a retry with the old key"),
     ),
 )]
 async fn retry_run(
     State(stores): State<Stores>,
     Path(id): Path<i64>,
+    _: Query<Nothing>,
     Actor(actor): Actor,
+    JsonBody(body): JsonBody,
 ) -> Result<Response, Problem> {
-    let new = operations::retry(&stores, id, &actor).await?;
+    let RetryRequest { new_key } = body::object(&body)?;
+    let new = operations::retry(&stores, id, CallKey::new_if(new_key), &actor).await?;
+    if new_key && !operations::doubtful_retries(&stores, &[id], CallKey::New).await?.is_empty() {
+        tracing::warn!("run {id} may have taken effect, and run {new} repeats it under a new key");
+    }
     Ok((StatusCode::ACCEPTED, location(new), Json(reports::run(&stores, new).await?))
         .into_response())
 }

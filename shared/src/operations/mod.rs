@@ -11,7 +11,7 @@ mod route;
 pub use cancel::{cancel, cancel_task, sweep};
 pub use create::{Batch, Creation, NewRun, Origin, create};
 pub use pause::{pause, resume};
-pub use retry::{retry, retry_task};
+pub use retry::{CallKey, doubtful_retries, retry, retry_task};
 pub use route::route;
 
 use crate::{StoreError, postgres::PostgresError, redis::RedisError};

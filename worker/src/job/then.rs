@@ -1,10 +1,12 @@
 //! Follow-ups: the runs that `then` creates, in the transaction of the run's success.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use syncfleet_shared::{
     config::Kind,
     json::{self, Map},
-    postgres::Tx,
+    postgres::{PostgresError, Tx},
     template::Context,
 };
 
@@ -20,7 +22,10 @@ impl Job {
         context: &Context,
     ) -> Result<Vec<FollowUp>, WriteError> {
         let mut follow_ups = Vec::new();
-        for then in self.task().then.iter().filter(|_| !self.start.detail.no_then) {
+        let thens = self.task().then.iter().filter(|_| !self.start.detail.no_then);
+        let guarded = thens.clone().filter(|then| then.when.is_some());
+        take_turns(tx, guarded.map(|then| then.task.as_str()).collect()).await?;
+        for then in thens {
             let Some(task) = self.engine.stores.config.tasks.get(&then.task) else { continue };
             if let Some(when) = &then.when
                 && when.fetch(tx.connection(), context, 1).await?.is_empty()
@@ -65,4 +70,15 @@ impl Job {
         }
         Ok(())
     }
+}
+
+/// Waits for every transaction that has asked a `when` of these follow-up tasks, and holds back the
+/// next. Otherwise runs that end together would each see the others as unfinished.
+async fn take_turns(tx: &mut Tx, tasks: BTreeSet<&str>) -> Result<(), PostgresError> {
+    let sql = "select pg_advisory_xact_lock(hashtextextended('syncfleet then ' || $1, 0))";
+    for task in tasks {
+        // The wait is for the user's SQL, so it may take as long as that may.
+        sqlx::query(sql).bind(task).persistent(false).execute(tx.connection()).await?;
+    }
+    Ok(())
 }
