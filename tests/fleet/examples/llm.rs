@@ -32,7 +32,7 @@ async fn stand_in(answers: Vec<Answer>) -> Provider {
     Provider::start(move |call: Call| {
         let is_known = match &*call.path {
             "/v1/chat/completions" => call.header("authorization") == Some("Bearer sk-openai"),
-            "/v1beta/models/gemini-2.5-flash:generateContent" => {
+            "/v1beta/models/gemini-3.5-flash:generateContent" => {
                 call.header("x-goog-api-key") == Some("gemini-key")
             }
             _ => false,
