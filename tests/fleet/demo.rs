@@ -82,8 +82,9 @@ async fn the_demo_loads_everything_despite_faults_and_cleans_up_on_ctrl_c() {
 }
 
 #[tokio::test]
+#[ignore = "needs API_FOOTBALL_RECORDINGS: scripts/test runs it if they are there"]
 async fn the_demo_loads_a_recorded_premier_league_season() {
-    let Some(folder) = recordings() else { return };
+    let folder = recordings();
     let sandbox = Sandbox::new();
 
     let demo = sandbox.command(&["demo", "--recordings", folder.to_str().unwrap()]);

@@ -165,8 +165,9 @@ async fn a_player_in_two_teams_is_one_player_whose_goals_count_once() {
 }
 
 #[tokio::test]
+#[ignore = "needs API_FOOTBALL_RECORDINGS: scripts/test runs it if they are there"]
 async fn recorded_cups_shoot_outs_and_details_load_into_typed_columns() {
-    let Some(folder) = recordings() else { return };
+    let folder = recordings();
     let recorded = |name: &str| {
         let body = fs::read(folder.join(format!("{name}.json"))).unwrap();
         serde_json::from_slice::<Value>(&body).unwrap()["response"].take()

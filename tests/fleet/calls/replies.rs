@@ -105,8 +105,9 @@ fn football(provider: &Provider) -> Client {
 }
 
 #[tokio::test]
+#[ignore = "needs API_FOOTBALL_RECORDINGS: scripts/test runs it if they are there"]
 async fn the_football_rules_classify_every_recorded_body() {
-    let Some(folder) = recordings() else { return };
+    let folder = recordings();
     let files = std::fs::read_dir(&folder).unwrap().map(|file| file.unwrap().file_name());
     let files: Vec<_> =
         files.map(|name| name.display().to_string()).filter(|n| n.ends_with(".json")).collect();

@@ -25,10 +25,7 @@ mod provider;
 mod proxy;
 mod wait;
 
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 pub use axum::{
     Json,
@@ -52,23 +49,10 @@ pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// Says that the current test is skipped, on the real standard error, which `cargo test` shows.
-pub fn skip(why: &str) {
-    let thread = std::thread::current();
-    let notice = format!("SKIPPED {}: {why}\n", thread.name().unwrap_or("a test"));
-    std::io::stderr().write_all(notice.as_bytes()).unwrap();
-}
-
-/// The folder of recorded API-Football bodies, which are not ours to commit. Without it, says that
-/// the test is skipped.
-pub fn recordings() -> Option<PathBuf> {
-    let folder = std::env::var_os("API_FOOTBALL_RECORDINGS")
-        .map_or_else(|| repository("../shared/api-football"), PathBuf::from);
-    if !folder.is_dir() {
-        skip("no recorded API-Football bodies; name their folder in API_FOOTBALL_RECORDINGS");
-        return None;
-    }
-    Some(folder)
+/// The folder of recorded API-Football bodies, which are not ours to commit.
+pub fn recordings() -> PathBuf {
+    let folder = std::env::var_os("API_FOOTBALL_RECORDINGS").map(PathBuf::from);
+    folder.filter(|folder| folder.is_dir()).expect("API_FOOTBALL_RECORDINGS names no folder")
 }
 
 /// An HTTP client that ignores proxy variables and follows no redirect.

@@ -162,10 +162,9 @@ async fn cluster_with_tls_an_acl_user_and_no_config() {
 }
 
 #[tokio::test]
+#[ignore = "needs valkey-server: scripts/test runs it if that is there"]
 async fn valkey_standalone_and_as_a_cluster_with_tls() {
-    let Some(valkey) = find_program("valkey-server") else {
-        return skip("valkey-server is not on PATH");
-    };
+    let valkey = find_program("valkey-server").expect("valkey-server is not on PATH");
     suite(&Kind::plain().with_program(valkey.clone()).standalone().await, None).await;
     let authority = Authority::new().await;
     suite(&Kind::managed(&authority).with_program(valkey).cluster().await, None).await;
