@@ -6,6 +6,7 @@
 mod private;
 mod support;
 
+mod answers;
 mod any_api;
 mod api;
 mod binds;
@@ -21,6 +22,7 @@ mod demo;
 mod exact_values;
 mod examples;
 mod faults;
+mod follow_ups;
 mod football;
 mod guarantees;
 mod handlers;
@@ -33,6 +35,7 @@ mod private_stores;
 mod recovery;
 mod redis_cli;
 mod reporting;
+mod retries;
 mod rollouts;
 mod schedules;
 mod sync_model;

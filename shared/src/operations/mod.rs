@@ -14,7 +14,7 @@ pub use create::{Batch, create};
 pub use error::OperationError;
 use error::Result;
 pub use pause::{pause, resume};
-pub use retry::{retry, retry_task};
+pub use retry::{CallKey, doubtful_retries, retry, retry_task};
 pub use route::route;
 
 pub use crate::postgres::runs::{Creation, NewRun, Origin};

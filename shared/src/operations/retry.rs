@@ -6,10 +6,24 @@ use crate::{
     postgres::{Tx, audit, retry},
 };
 
+/// Which `Idempotency-Key` an action's new run sends. A sync's always has its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CallKey {
+    Inherited,
+    /// For a provider that would replay its refusal. It cannot recognise a repeat either.
+    New,
+}
+
+impl CallKey {
+    pub fn new_if(wanted: bool) -> Self {
+        if wanted { Self::New } else { Self::Inherited }
+    }
+}
+
 /// Returns the new run. Asking twice returns the same one, so an action is never done twice.
-pub async fn retry(stores: &Stores, run: i64, actor: &str) -> Result<i64> {
+pub async fn retry(stores: &Stores, run: i64, key: CallKey, actor: &str) -> Result<i64> {
     let mut tx = stores.postgres.begin().await?;
-    let retried = match retry_in(&mut tx, run, actor).await {
+    let retried = match retry_in(&mut tx, run, key, actor).await {
         Ok(retried) => retried,
         Err(error) => {
             tx.rollback().await;
@@ -22,7 +36,12 @@ pub async fn retry(stores: &Stores, run: i64, actor: &str) -> Result<i64> {
 
 /// Retries a task's failed runs that have not been retried; of a sync, the latest of each scope that
 /// is still `failed` and not active. Returns each failed run with its new one.
-pub async fn retry_task(stores: &Stores, task: &str, actor: &str) -> Result<Vec<(i64, i64)>> {
+pub async fn retry_task(
+    stores: &Stores,
+    task: &str,
+    key: CallKey,
+    actor: &str,
+) -> Result<Vec<(i64, i64)>> {
     stores.config.task(task).map_err(|error| OperationError::NotFound(error.to_string()))?;
     let failed = retry::failed_runs(&stores.postgres, task).await?;
     let mut retried = Vec::new();
@@ -30,7 +49,7 @@ pub async fn retry_task(stores: &Stores, task: &str, actor: &str) -> Result<Vec<
         let mut tx = stores.postgres.begin().await?;
         let mut created = Vec::new();
         for &run in batch {
-            match retry_in(&mut tx, run, actor).await {
+            match retry_in(&mut tx, run, key, actor).await {
                 Ok(new) => {
                     created.push(new);
                     retried.push((run, new));
@@ -44,12 +63,20 @@ pub async fn retry_task(stores: &Stores, task: &str, actor: &str) -> Result<Vec<
     Ok(retried)
 }
 
-async fn retry_in(tx: &mut Tx, run: i64, actor: &str) -> Result<i64> {
+async fn retry_in(tx: &mut Tx, run: i64, key: CallKey, actor: &str) -> Result<i64> {
     let retry::Retried { verdict, other, detail } = retry::run(tx, run).await?;
     match (verdict.as_str(), other) {
         ("created", Some(new)) => {
+            if key == CallKey::New {
+                retry::renew_key(tx, new).await?;
+            }
             audit::record(tx, actor, "retry", &detail, &[new]).await?;
             Ok(new)
+        }
+        ("seen", Some(new)) if key == CallKey::New && retry::share_a_key(tx, run, new).await? => {
+            Err(OperationError::Conflict(format!(
+                "run {run} was already retried with the same key, as run {new}: retry that one"
+            )))
         }
         ("seen", Some(new)) => Ok(new),
         ("active", Some(active)) => Err(OperationError::Active { scope: detail, run: active }),
@@ -58,4 +85,10 @@ async fn retry_in(tx: &mut Tx, run: i64, actor: &str) -> Result<i64> {
         }
         _ => Err(OperationError::no_run(run)),
     }
+}
+
+/// Those of these runs of actions for which `key` is a doubtful choice: a new one after a call that
+/// may have taken effect, or the old one after the provider's plain refusal.
+pub async fn doubtful_retries(stores: &Stores, runs: &[i64], key: CallKey) -> Result<Vec<i64>> {
+    Ok(retry::uncertain_or_refused(&stores.postgres, runs, key == CallKey::New).await?)
 }

@@ -1,8 +1,9 @@
 //! PostgreSQL: what is owed and what happened.
 //!
-//! Every statement runs in a transaction of ours at READ COMMITTED, as an unnamed statement, so
-//! neither the database's defaults nor a pooler in transaction mode makes a difference.
+//! Every statement runs in a transaction of ours at READ COMMITTED, and no named statement
+//! outlives it, so neither the database's defaults nor a pooler in transaction mode makes a difference.
 
+mod address;
 pub mod audit;
 pub mod budgets;
 pub mod cancel;
@@ -22,6 +23,8 @@ pub mod samples;
 pub mod schedules;
 pub mod schema;
 mod statement;
+mod tls;
+mod tunnel;
 
 pub use error::{PostgresError, Result};
 pub use pool::{Postgres, Tx};

@@ -26,3 +26,27 @@ pub async fn failed_runs(postgres: &Postgres, task: &str) -> Result<Vec<i64>> {
         order by scope, id";
     postgres.fetch(|| query!(sql, task)).await.map(column)
 }
+
+pub async fn renew_key(tx: &mut Tx, run: i64) -> Result<()> {
+    tx.execute(query!("update syncfleet.jobs set call_key = gen_random_uuid() where id = $1", run))
+        .await
+}
+
+pub async fn share_a_key(tx: &mut Tx, run: i64, other: i64) -> Result<bool> {
+    let sql = "select count(distinct call_key) = 1 from syncfleet.jobs where id in ($1, $2)";
+    tx.fetch_one(query!(sql, run, other)).await.map(|(shared,)| shared)
+}
+
+/// Of these runs of actions, those that are `uncertain`, or else those that the provider refused.
+pub async fn uncertain_or_refused(
+    postgres: &Postgres,
+    runs: &[i64],
+    uncertain: bool,
+) -> Result<Vec<i64>> {
+    let sql = "
+        select id from syncfleet.jobs
+        where id = any($1) and scope is null and case when $2 then uncertain
+            else not uncertain and error ->> 'category' = 'request' and error ->> 'status' is not null end
+        order by id";
+    postgres.fetch(|| query!(sql, runs, uncertain)).await.map(column)
+}
