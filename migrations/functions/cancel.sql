@@ -1,4 +1,4 @@
--- revision 1
+-- revision 2
 -- Stopping a run: cancelled by an operator, or superseded by a newer run.
 
 -- A job that waits is cancelled now. One that runs is told, and its run ends when it has stopped.
@@ -27,14 +27,12 @@ end $$;
 create or replace function syncfleet.supersede_run(_run bigint, _by bigint) returns bigint[]
 language plpgsql as $$
 declare
-    asked text;
     touched bigint[];
 begin
-    select stop into asked from syncfleet.jobs where id = _run;
-    if asked is not null then
+    update syncfleet.jobs set stop = 'superseded', superseded_by = _by where id = _run and stop is null;
+    if not found then
         return '{}';
     end if;
-    update syncfleet.jobs set stop = 'superseded', superseded_by = _by where id = _run;
     touched := syncfleet.sweep_run(_run, 1000);
     return touched || syncfleet.finish_run(_run, 'superseded', null);
 end $$;

@@ -1,28 +1,42 @@
--- revision 1
+-- revision 2
 -- Step 4 of the job cycle: a holder's report is fenced, and then applied.
 
--- A report's `event` is saved, fanned_out, succeeded, failed or handed_back.
-create or replace function syncfleet.apply_report(_job syncfleet.jobs, _report jsonb) returns bigint[]
+-- Calls are recorded whoever holds the job now.
+create or replace function syncfleet.record_calls(_calls json) returns void
+language plpgsql as $$
+begin
+    insert into syncfleet.calls
+    select * from json_populate_recordset(null::syncfleet.calls, _calls)
+    on conflict do nothing;
+end $$;
+
+-- The fence. As a `case`, it tempts the planner with no partial index.
+create or replace function syncfleet.holds(_job syncfleet.jobs, _token integer) returns boolean
+language sql immutable as $$ select case when _job.token = _token then _job.outcome is null and _job.phase = 'running' end $$;
+
+-- `syncfleet.commit` explains the verdicts. `_overtaken` is whether the scope's epoch has moved.
+create or replace function syncfleet.verdict(_job syncfleet.jobs, _token integer, _report jsonb, _overtaken boolean)
+returns text language sql immutable as $$
+    select case
+        when syncfleet.holds(_job, _token) is not true then
+            case when _job.token = _token and _report ->> 'event' is distinct from 'saved' then 'repeated' else 'fenced' end
+        when _report ->> 'event' = 'handed_back' then 'committed'
+        when _overtaken then 'fenced'
+        when _report ->> 'event' = 'saved' and _job.saves > (_report ->> 'saves')::integer then 'repeated'
+        when _job.stop is null or _report ->> 'event' = 'failed' then 'committed'
+        -- An action that got this far has had its effect, and saying so serves better than `cancelled`.
+        when _report ->> 'event' = 'succeeded' and _job.scope is null then 'committed'
+        else 'stopped'
+    end
+$$;
+
+-- What a committed report means beyond the job's own row, which `_job` is after the commit.
+create or replace function syncfleet.after_report(_job syncfleet.jobs, _report jsonb) returns bigint[]
 language plpgsql as $$
 declare
     event text := _report ->> 'event';
-    failure jsonb := (_report -> 'error') - 'uncertain';
-    delay interval := (_report ->> 'delay_ms')::bigint * interval '1 millisecond';
     touched bigint[] := '{}';
 begin
-    update syncfleet.jobs set
-        saves = saves + (_report ? 'saves')::integer,
-        rows = rows + coalesce((_report ->> 'rows')::bigint, 0),
-        progress = coalesce(progress || (_report -> 'progress'), _report -> 'progress', progress),
-        result = _report -> 'result',
-        uncertain = uncertain or _report ? 'uncertain',
-        has_on_failure = _report ? 'has_on_failure',
-        attempts = attempts + (event in ('fanned_out', 'succeeded', 'failed'))::integer,
-        phase = case event when 'saved' then phase when 'fanned_out' then 'parts' else 'queued' end,
-        due_at = coalesce(clock_timestamp() + delay, due_at),
-        error = case when event = 'fanned_out' then null else coalesce(failure, error) end
-    where id = _job.id;
-
     if event = 'saved' then
         return touched;
     elsif event = 'fanned_out' then
@@ -34,17 +48,17 @@ begin
             insert into syncfleet.watermarks values (_job.scope, _job.key, _report -> 'watermark')
             on conflict (scope, key) do update set value = excluded.value;
         end if;
-        return syncfleet.finish_job(_job, 'succeeded', null);
+        return syncfleet.after_job(_job);
     elsif _job.stop is not null then
-        update syncfleet.jobs set attempts = _job.attempts + 1 where id = _job.id;
         return syncfleet.finish_job(_job, _job.stop, null);
-    elsif event = 'failed' and delay is null then
-        return syncfleet.finish_job(_job, 'failed', failure);
+    elsif event = 'failed' and _report ->> 'delay_ms' is null then
+        return syncfleet.finish_job(_job, 'failed', _job.error);
     end if;
 
-    perform syncfleet.note_attempt(_job, event, failure);
+    _job.attempts := _job.attempts - (event = 'failed')::integer;
+    perform syncfleet.note_attempt(_job, event, (_report -> 'error') - 'uncertain');
     if event = 'failed' and _job.scope is not null then
-        perform syncfleet.note_failure(_job, failure);
+        perform syncfleet.note_failure(_job, _job.error);
         touched := syncfleet.replace_older(_job, 'superseded');
         touched := touched || case when _job.run_id is null
             then syncfleet.release_slot(_job.scope, _job.id) else syncfleet.review_run(_job.run_id) end;
@@ -52,79 +66,91 @@ begin
     return touched;
 end $$;
 
-create or replace function syncfleet.commit_job(_id bigint, _token integer, _report jsonb) returns syncfleet.commit
-language plpgsql as $$
-declare
-    job syncfleet.jobs := syncfleet.lock_job(_id);
-    event text := _report ->> 'event';
-    answer syncfleet.commit;
-begin
-    answer.id := _id;
-    answer.saves := job.saves;
-    if job.token is distinct from _token or job.outcome is not null or job.phase <> 'running' then
-        answer.verdict := case when job.token = _token and event <> 'saved' then 'repeated' else 'fenced' end;
-        -- The lease lapsed because a store was out, which is not the job's fault.
-        if _report ? 'outage' then
-            update syncfleet.attempts set outcome = 'handed_back'
-            where run_id = coalesce(job.run_id, _id) and job_id = _id and token = _token and outcome = 'expired';
-            if found then
-                update syncfleet.jobs set recoveries = recoveries - 1 where id = _id and outcome is null;
-            end if;
-        end if;
-    elsif event <> 'handed_back' and job.epoch <> (select epoch from syncfleet.scopes where scope = job.scope) then
-        answer.verdict := 'fenced';
-    elsif event = 'saved' and job.saves > (_report ->> 'saves')::integer then
-        answer.verdict := 'repeated';
-    -- An action that got this far has had its effect, and saying so serves better than `cancelled`.
-    elsif job.stop is not null and event not in ('failed', 'handed_back')
-          and not (event = 'succeeded' and job.scope is null) then
-        answer.verdict := 'stopped';
-    else
-        answer.verdict := 'committed';
-        answer.touched := array_remove(syncfleet.apply_report(job, _report), _id);
-    end if;
-    select due into answer.due from syncfleet.entries(array[_id]);
-    return answer;
-end $$;
-
--- Calls are recorded whoever holds the job now.
-create or replace function syncfleet.record_calls(_calls json) returns void
-language plpgsql as $$
-begin
-    insert into syncfleet.calls
-    select * from json_populate_recordset(null::syncfleet.calls, _calls)
-    on conflict do nothing;
-end $$;
-
--- A null report is an action's plain success. Those are answered only if they were not committed.
+-- A report's `event` is saved, fanned_out, succeeded, failed or handed_back. A null report is an
+-- action's plain success, and is answered only if it was not committed. No id may come twice.
 create or replace function syncfleet.commit_jobs(_ids bigint[], _tokens integer[], _reports text[], _calls text)
 returns setof syncfleet.commit
 language plpgsql set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_hashjoin = off set enable_mergejoin = off as $$
 declare
-    at timestamptz := clock_timestamp();
-    committed bigint;
+    plain boolean := num_nonnulls(variadic _reports) = 0;
+    overtaken bigint[];
+    saved bigint[];
+    succeeding bigint[];
+    succeeded bigint;
+    at timestamptz;
     asked record;
+    job syncfleet.jobs;
+    answer syncfleet.commit;
 begin
     if _calls is not null then
         perform syncfleet.record_calls(_calls::json);
     end if;
-    update syncfleet.jobs job
-    set outcome = 'succeeded', finished_at = at, attempts = attempts + 1, error = null
-    from unnest(_ids, _tokens, _reports) held (id, token, report)
-    where job.id = held.id and held.report is null
-      and case when job.token = held.token then job.outcome is null and job.phase = 'running' end;
-    get diagnostics committed = row_count;
-    if committed = cardinality(_ids) then
+    if not plain then
+        -- Locks the scopes, in order and before their jobs.
+        overtaken := array(
+            select id from (select id, scope, epoch from syncfleet.jobs where id = any(_ids) order by scope offset 0) held
+            where epoch <> (select epoch from syncfleet.scopes where scope = held.scope for no key update));
+        with updated as (
+            update syncfleet.jobs set
+                saves = saves + (report ? 'saves')::integer,
+                rows = rows + coalesce((report ->> 'rows')::bigint, 0),
+                progress = coalesce(progress || (report -> 'progress'), report -> 'progress', progress),
+                result = report -> 'result',
+                uncertain = uncertain or report ? 'uncertain',
+                has_on_failure = report ? 'has_on_failure',
+                attempts = attempts + (event in ('fanned_out', 'failed') or event = 'handed_back' and stop is not null)::integer,
+                phase = case when event in ('saved', 'succeeded') then phase when event = 'fanned_out' then 'parts' else 'queued' end,
+                due_at = coalesce(clock_timestamp() + (report ->> 'delay_ms')::bigint * interval '1 millisecond', due_at),
+                error = case when event <> 'fanned_out' then coalesce((report -> 'error') - 'uncertain', error) end
+            from unnest(_ids, _tokens, _reports::jsonb[]) held (id, token, report), lateral (select report ->> 'event' as event) _
+            where jobs.id = held.id and report is not null
+              and syncfleet.verdict(jobs, held.token, report, held.id = any(overtaken)) = 'committed'
+            returning jobs.id, event
+        )
+        select array_agg(id), array_agg(id) filter (where event = 'succeeded') into saved, succeeding from updated;
+    end if;
+
+    at := clock_timestamp();
+    update syncfleet.jobs set outcome = 'succeeded', finished_at = at, attempts = attempts + 1, error = null
+    from unnest(_ids) with ordinality held (id, n)
+    where jobs.id = held.id and (_reports[n] is null or held.id = any(succeeding)) and syncfleet.holds(jobs, _tokens[n]);
+    get diagnostics succeeded = row_count;
+    if plain and succeeded = cardinality(_ids) then
         return;
     end if;
 
+    -- Hand-backs go first: only they can be of an older run, which another report may supersede.
     for asked in
-        select held.* from unnest(_ids, _tokens, _reports) held (id, token, report)
-        left join syncfleet.jobs job using (id)
-        where held.report is not null or job.finished_at is distinct from at or job.token <> held.token
-        order by job.scope nulls first, held.id
+        select * from unnest(_ids, _tokens, _reports::jsonb[]) held (id, token, report)
+        where report is not null or not exists (select from syncfleet.jobs where (id, token, finished_at) = (held.id, held.token, at))
+        order by report ->> 'event' <> 'handed_back', id
     loop
-        return next syncfleet.commit_job(asked.id, asked.token, coalesce(asked.report, '{"event": "succeeded"}')::jsonb);
+        select * into job from syncfleet.jobs where id = asked.id for no key update;
+        answer := row(asked.id, 'committed', job.saves, null, null);
+        if asked.id = any(saved) then
+            answer.saves := job.saves - (asked.report ? 'saves')::integer;
+            answer.touched := array_remove(syncfleet.after_report(job, asked.report), asked.id);
+        else
+            answer.verdict := syncfleet.verdict(job, asked.token, asked.report, asked.id = any(overtaken));
+            -- The lease lapsed because a store was out, which is not the job's fault.
+            if asked.report ? 'outage' then
+                update syncfleet.attempts set outcome = 'handed_back'
+                where run_id = coalesce(job.run_id, job.id) and job_id = job.id and token = asked.token and outcome = 'expired';
+                if found then
+                    update syncfleet.jobs set recoveries = recoveries - 1 where id = job.id and outcome is null;
+                end if;
+            end if;
+        end if;
+        select due into answer.due from syncfleet.entries(array[asked.id]);
+        return next answer;
     end loop;
 end $$;
+
+-- A thin wrapper, for one job.
+create or replace function syncfleet.commit_job(_id bigint, _token integer, _report jsonb) returns syncfleet.commit
+language sql as $$ select syncfleet.commit_jobs(array[_id], array[_token], array[_report::text], null) $$;
+
+-- A thin wrapper, for a `commit_job` of release 0.1.0 that is under way when `migrate` commits.
+create or replace function syncfleet.apply_report(_job syncfleet.jobs, _report jsonb) returns bigint[]
+language sql as $$ select (syncfleet.commit_job(_job.id, _job.token, _report)).touched $$;

@@ -1,4 +1,4 @@
--- revision 1
+-- revision 2
 -- How runs come to be.
 
 -- Gives the key to `_run`, or returns the run that has it.
@@ -23,49 +23,56 @@ begin
     return holder;
 end $$;
 
--- Inserts a run for the relay to route, unless its key has been seen.
+-- The one insert of runs: of one task, but for those whose key has been seen. Answers for each in order.
+create or replace function syncfleet.create_runs(
+    _task text, _origin text, _routed boolean, _has_on_failure boolean,
+    _params jsonb[], _locks text[], _keys text[], _run_at timestamptz[], _options jsonb[],
+    out runs bigint[], out created boolean[], out at timestamptz
+) language plpgsql as $$
+declare
+    new_id bigint;
+begin
+    at := date_trunc('milliseconds', clock_timestamp());
+    for n in 1..cardinality(_params) loop
+        new_id := nextval('syncfleet.jobs_id_seq');
+        runs[n] := case when _keys[n] is null then new_id else syncfleet.reserve_key(_task, _keys[n], new_id) end;
+        created[n] := runs[n] = new_id;
+    end loop;
+    insert into syncfleet.jobs (id, task, origin, routed, has_on_failure, params, lock, idempotency_key, options, due_at)
+    overriding system value
+    select runs[n], _task, _origin, _routed, _has_on_failure, _params[n], _locks[n], _keys[n], _options[n], greatest(_run_at[n], at)
+    from generate_subscripts(runs, 1) n where created[n];
+end $$;
+
+-- A thin wrapper, for one run that the relay is to route.
 create or replace function syncfleet.insert_run(
     _task text, _params jsonb, _origin text, _key text, _run_at timestamptz, _options jsonb,
     out run_id bigint, out created boolean
-) language plpgsql as $$
-declare
-    new_id bigint := nextval('syncfleet.jobs_id_seq');
-begin
-    run_id := syncfleet.reserve_key(_task, _key, new_id);
-    created := run_id = new_id;
-    if created then
-        insert into syncfleet.jobs (id, task, params, origin, idempotency_key, options, routed, due_at)
-        overriding system value
-        values (new_id, _task, _params, _origin, _key, _options, false,
-                greatest(_run_at, date_trunc('milliseconds', clock_timestamp())));
-    end if;
-end $$;
+) language sql as $$
+    select runs[1], created[1]
+    from syncfleet.create_runs(_task, _origin, false, true, array[_params], null, array[_key], array[_run_at], array[_options])
+$$;
 
--- Inserts runs of one task, but for those whose key has been seen, and answers for each in order.
+-- A thin wrapper, in the types that processes send and read.
 create or replace function syncfleet.insert_runs(
     _task text, _origin text, _routed boolean, _has_on_failure boolean,
     _params text[], _locks text[], _keys text[], _run_at_micros bigint[], _options text[]
 ) returns table (run bigint, created boolean, due bigint)
-language plpgsql set plan_cache_mode = force_generic_plan as $$
+language plpgsql as $$
 declare
-    at timestamptz := date_trunc('milliseconds', clock_timestamp());
+    run_at timestamptz[];
+    made record;
 begin
-    return query
-    with asked as materialized (
-        select nextval('syncfleet.jobs_id_seq') as id, params, lock, key, options,
-               greatest('epoch'::timestamptz + run_at * interval '1 microsecond', at) as due_at
-        from unnest(_params, _locks, _keys, _run_at_micros, _options) given (params, lock, key, run_at, options)
-    ), keyed as materialized (
-        select *, case when key is null then id else syncfleet.reserve_key(_task, key, id) end as run_id
-        from asked
-    ), inserted as (
-        insert into syncfleet.jobs
-            (id, task, origin, routed, has_on_failure, params, lock, idempotency_key, options, due_at)
-        overriding system value
-        select id, _task, _origin, _routed, _has_on_failure, params::jsonb, lock, key, options::jsonb, due_at
-        from keyed where run_id = id
-    )
-    select run_id, run_id = id, syncfleet.millis(due_at) from keyed order by id;
+    for n in 1..cardinality(_params) loop
+        run_at[n] := 'epoch'::timestamptz + _run_at_micros[n] * interval '1 microsecond';
+    end loop;
+    made := syncfleet.create_runs(_task, _origin, _routed, _has_on_failure, _params::jsonb[], _locks, _keys, run_at, _options::jsonb[]);
+    for n in 1..cardinality(_params) loop
+        run := made.runs[n];
+        created := made.created[n];
+        due := syncfleet.millis(greatest(run_at[n], made.at));
+        return next;
+    end loop;
 end $$;
 
 -- Starts a sync unless its scope is busy. The verdict is created, seen (the key's run),
@@ -76,7 +83,6 @@ create or replace function syncfleet.start_sync(
 ) language plpgsql as $$
 declare
     locked syncfleet.scopes := syncfleet.lock_scope(_scope, _task, _params);
-    created boolean;
 begin
     select seen.run_id, 'seen' into run_id, verdict
     from syncfleet.idempotency_keys seen where task = _task and key = _key;
@@ -96,9 +102,9 @@ begin
         return;
     end if;
 
-    select * into run_id, created from syncfleet.insert_run(_task, _params, _origin, _key, null, _options);
-    verdict := case when created then 'created' else 'seen' end;
-    if created then
+    select made.run_id, case when created then 'created' else 'seen' end into run_id, verdict
+    from syncfleet.insert_run(_task, _params, _origin, _key, null, _options) made;
+    if verdict = 'created' then
         perform syncfleet.route_sync(run_id, _task, _scope, _params, _has_on_failure);
     end if;
 end $$;

@@ -1,4 +1,4 @@
--- revision 1
+-- revision 2
 -- What applications call to start a run. Replacing a function keeps its grants.
 
 create or replace function syncfleet.enqueue(
@@ -10,7 +10,7 @@ declare
     max_bytes bigint := (select max_params_bytes from syncfleet.settings);
 begin
     params := coalesce(params, '{}');
-    if task is null or task !~ '^[A-Za-z0-9_-]{1,200}$' then
+    if task is null or task !~ '^[A-Za-z0-9_-]+$' or length(task) > 200 then
         raise invalid_parameter_value using message = format('syncfleet: %L is not a task name', task),
             hint = 'A name has letters, digits, "_" and "-".';
     elsif jsonb_typeof(params) <> 'object' then
@@ -22,6 +22,6 @@ begin
     elsif run_at >= '9999-01-01' then
         raise invalid_parameter_value using message = 'syncfleet: run_at must be before the year 9999';
     end if;
-    return (syncfleet.insert_run(task, params, 'enqueue', idempotency_key, run_at,
-        case when traceparent is not null then jsonb_build_object('traceparent', left(traceparent, 256)) end)).run_id;
+    return (syncfleet.create_runs(task, 'enqueue', false, true, array[params], null, array[idempotency_key], array[run_at],
+        array[case when traceparent is not null then jsonb_build_object('traceparent', left(traceparent, 256)) end])).runs[1];
 end $$;

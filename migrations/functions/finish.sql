@@ -1,4 +1,4 @@
--- revision 1
+-- revision 2
 -- How attempts, jobs and runs end, and what follows for their scope. Callers hold the job's lock.
 
 create or replace function syncfleet.note_attempt(_job syncfleet.jobs, _outcome text, _error jsonb) returns void
@@ -21,69 +21,69 @@ begin
     update syncfleet.scopes set last_failure_at = clock_timestamp() where scope = _job.scope;
 end $$;
 
--- Gives a job its final state.
-create or replace function syncfleet.finish_job(_job syncfleet.jobs, _outcome text, _error jsonb) returns bigint[]
+-- Gives an open job or run its final state, and returns it. All null if it had one.
+create or replace function syncfleet.set_outcome(_id bigint, _outcome text, _error jsonb, out job syncfleet.jobs)
+language plpgsql as $$
+begin
+    update syncfleet.jobs set outcome = _outcome, finished_at = clock_timestamp(), error = case
+        when role = 'run' and _outcome = 'cancelled' then syncfleet.failure('cancelled', 'the run was cancelled')
+        when role = 'run' and _outcome = 'superseded' then error
+        else _error end
+    where id = _id and outcome is null returning * into job;
+end $$;
+
+create or replace function syncfleet.after_job(_job syncfleet.jobs) returns bigint[]
 language plpgsql as $$
 declare
     touched bigint[] := array[_job.id];
 begin
-    if _outcome = 'failed' then
-        perform syncfleet.note_failure(_job, _error);
-    elsif _outcome = 'succeeded' and _job.scope is not null then
+    if _job.outcome = 'failed' then
+        perform syncfleet.note_failure(_job, _job.error);
+    elsif _job.outcome = 'succeeded' and _job.scope is not null then
         delete from syncfleet.failures where scope = _job.scope and key = _job.key;
     end if;
-    if _job.role = 'run' then
-        return syncfleet.finish_run(_job.id, _outcome, _error);
-    end if;
-
-    update syncfleet.jobs set outcome = _outcome, error = _error, finished_at = clock_timestamp()
-    where id = _job.id;
-    if _job.role = 'part' and _outcome = 'succeeded' then
+    if _job.run_id is null then
+        return syncfleet.after_run(_job);
+    elsif _job.role = 'part' and _job.outcome = 'succeeded' then
         touched := touched || syncfleet.replace_older(_job, 'succeeded');
     end if;
     return touched || syncfleet.review_run(_job.run_id);
 end $$;
 
--- Gives a run its final state.
-create or replace function syncfleet.finish_run(_run bigint, _outcome text, _error jsonb) returns bigint[]
+create or replace function syncfleet.after_run(_run syncfleet.jobs) returns bigint[]
 language plpgsql as $$
 declare
-    run syncfleet.jobs;
     other bigint;
-    touched bigint[] := array[_run];
+    touched bigint[] := array_remove(array[_run.id], null);
 begin
-    update syncfleet.jobs
-    set outcome = _outcome, finished_at = clock_timestamp(), error = case _outcome
-        when 'cancelled' then syncfleet.failure('cancelled', 'the run was cancelled')
-        when 'superseded' then error
-        else _error end
-    where id = _run and outcome is null returning * into run;
-    if not found then
-        return '{}';
-    end if;
-
-    if _outcome in ('failed', 'cancelled') and run.has_on_failure then
+    if _run.outcome in ('failed', 'cancelled') and _run.has_on_failure then
         insert into syncfleet.jobs (run_id, task, role, origin, key)
-        values (_run, run.task, 'on_failure', run.origin, 'on_failure') returning id into other;
+        values (_run.id, _run.task, 'on_failure', _run.origin, 'on_failure') returning id into other;
         touched := touched || other;
     end if;
-    if run.scope is null then
+    if _run.scope is null then
         return touched;
     end if;
 
-    if _outcome = 'succeeded' then
-        update syncfleet.scopes set last_success_at = clock_timestamp() where scope = run.scope;
+    if _run.outcome = 'succeeded' then
+        update syncfleet.scopes set last_success_at = clock_timestamp() where scope = _run.scope;
         -- A newer run's failure is still that key's latest outcome.
-        delete from syncfleet.failures where scope = run.scope and turn <= run.turn;
+        delete from syncfleet.failures where scope = _run.scope and turn <= _run.turn;
         for other in
             select id from syncfleet.jobs
-            where scope = run.scope and outcome is null and role = 'run' and turn < run.turn
+            where scope = _run.scope and outcome is null and role = 'run' and turn < _run.turn
         loop
-            touched := touched || syncfleet.supersede_run(other, _run);
+            touched := touched || syncfleet.supersede_run(other, _run.id);
         end loop;
     end if;
-    return touched || syncfleet.release_slot(run.scope, _run);
+    return touched || syncfleet.release_slot(_run.scope, _run.id);
 end $$;
+
+create or replace function syncfleet.finish_job(_job syncfleet.jobs, _outcome text, _error jsonb) returns bigint[]
+language sql as $$ select syncfleet.after_job(syncfleet.set_outcome(_job.id, _outcome, _error)) $$;
+
+create or replace function syncfleet.finish_run(_run bigint, _outcome text, _error jsonb) returns bigint[]
+language sql as $$ select syncfleet.after_run(syncfleet.set_outcome(_run, _outcome, _error)) $$;
 
 -- Derives what a fanned-out run does next from the state of its jobs.
 create or replace function syncfleet.review_run(_run bigint) returns bigint[]

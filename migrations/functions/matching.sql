@@ -1,4 +1,4 @@
--- revision 1
+-- revision 2
 -- Pairing offers, and what becomes of them when their run ends.
 
 create or replace function syncfleet.create_pair(_first syncfleet.offers, _second syncfleet.offers, _start text, _requeue text[])
@@ -9,7 +9,8 @@ declare
         'group', _first.group_name,
         _first.side, jsonb_build_object('id', _first.id, 'data', _first.data),
         _second.side, jsonb_build_object('id', _second.id, 'data', _second.data));
-    run bigint := (syncfleet.insert_run(_start, params, 'enqueue', null, null, '{"pair": true}')).run_id;
+    run bigint := (syncfleet.create_runs(
+        _start, 'enqueue', false, true, array[params], null, null, null, array['{"pair": true}'::jsonb])).runs[1];
     pair bigint;
 begin
     insert into syncfleet.pairs (first_place, second_place, run_id, requeue)

@@ -1,4 +1,4 @@
--- revision 1
+-- revision 2
 -- An operator's retry of a run that has ended.
 
 -- Starts a run like one that failed or was cancelled. An action keeps its Idempotency-Key.
@@ -31,11 +31,11 @@ begin
         end if;
         update syncfleet.jobs set retry_of = _run where id = retry_run.run_id;
     else
-        insert into syncfleet.jobs
-            (task, origin, params, options, lock, routed, has_on_failure, call_key, uncertain, retry_of, progress)
-        values (old.task, 'manual', old.params, old.options, old.lock, old.routed, old.has_on_failure,
-                old.call_key, old.uncertain, _run, old.progress)
-        returning id, 'created' into run_id, verdict;
+        verdict := 'created';
+        run_id := (syncfleet.create_runs(old.task, 'manual', old.routed, old.has_on_failure,
+            array[old.params], array[old.lock], null, null, array[old.options])).runs[1];
+        update syncfleet.jobs set retry_of = _run, call_key = old.call_key, uncertain = old.uncertain, progress = old.progress
+        where id = retry_run.run_id;
         if old.options ? 'pair' and not syncfleet.reopen_pair(_run, run_id) then
             delete from syncfleet.jobs where id = retry_run.run_id;
             verdict := 'refused';

@@ -1,4 +1,4 @@
--- revision 1
+-- revision 2
 -- Step 2 of the job cycle: a claimed job gets its fencing token, or is refused.
 
 -- Ends a started job whose lease has expired, if it must not be recovered. Null otherwise.
@@ -16,9 +16,10 @@ begin
         'its lease expired %s times; the last worker was %s', _job.recoveries + 1, _job.worker)));
 end $$;
 
-create or replace function syncfleet.start_job(
-    _id bigint, _task text, _owner uuid, _worker text,
-    _lease_ms bigint, _max_recoveries integer, _take_suspect boolean, _steady boolean default true
+-- Locks a job, and refuses it (no `params`), repeats its start (a `token`), or readies it for one.
+create or replace function syncfleet.prepare_start(
+    _id bigint, _task text, _owner uuid,
+    _lease_ms bigint, _max_recoveries integer, _take_suspect boolean, _steady boolean
 ) returns syncfleet.start
 language plpgsql as $$
 declare
@@ -70,25 +71,21 @@ begin
         return answer;
     end if;
 
-    if not repeated then
-        if expired then
-            perform syncfleet.note_attempt(job, 'expired', null);
-        end if;
-        if job.scope is not null then
-            update syncfleet.scopes set epoch = epoch + 1, epoch_run = run.id
-            where scope = job.scope and epoch_run is distinct from run.id;
-        end if;
-        update syncfleet.jobs
-        set phase = 'running', token = token + 1, owner = _owner, worker = _worker,
-            leased_at = at, started_at = coalesce(started_at, at),
-            recoveries = recoveries + expired::integer, uncertain = uncertain or expired,
-            epoch = (select epoch from syncfleet.scopes where scope = job.scope)
-        where id = _id returning * into job;
+    if repeated then
+        answer.token := job.token;
+    elsif expired then
+        perform syncfleet.note_attempt(job, 'expired', null);
+        update syncfleet.jobs set recoveries = recoveries + 1, uncertain = true where id = _id returning * into job;
+    end if;
+    if job.scope is not null and not repeated then
+        update syncfleet.scopes set epoch = epoch + 1, epoch_run = run.id
+        where scope = job.scope and epoch_run is distinct from run.id;
+        update syncfleet.jobs set epoch = scopes.epoch from syncfleet.scopes
+        where id = _id and scopes.scope = job.scope and jobs.epoch is distinct from scopes.epoch;
     end if;
 
-    answer.token := job.token;
     answer.origin := run.origin;
-    answer.started_at := syncfleet.millis(coalesce(run.started_at, job.started_at, at));
+    answer.started_at := syncfleet.millis(coalesce(run.started_at, job.started_at));
     answer.call_key := run.call_key;
     answer.params := run.params::text;
     answer.detail := (coalesce(run.options, '{}') || jsonb_build_object(
@@ -112,38 +109,55 @@ create or replace function syncfleet.start_jobs(
 language plpgsql set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_hashjoin = off set enable_mergejoin = off as $$
 declare
-    at timestamptz := clock_timestamp();
-    at_millis bigint := syncfleet.millis(at);
+    at timestamptz;
+    at_millis bigint;
     started bigint;
     asked record;
     answer syncfleet.start;
+    prepared syncfleet.start[];
 begin
-    -- The common case in one statement: the first start of an action.
-    return query
-    update syncfleet.jobs job
-    set phase = 'running', token = 1, owner = _owner, worker = _worker, leased_at = at, started_at = at
-    from unnest(_ids, _tasks) claimed (id, task)
-    where job.id = claimed.id and case when job.task = claimed.task
-        then job.token = 0 and job.run_id is null and job.scope is null and job.progress is null
-             and job.routed and job.outcome is null and job.due_at <= at end
-    returning job.id, 1, null::bigint, null::bigint, job.origin, at_millis, job.call_key,
-              job.params::text, job.options::text, null::bigint[];
-    get diagnostics started = row_count;
-    if started = cardinality(_ids) then
-        return;
-    end if;
-
-    for asked in
-        select claimed.id, claimed.task from unnest(_ids, _tasks) claimed (id, task)
-        left join syncfleet.jobs job using (id)
-        where job.leased_at is distinct from at or job.owner is distinct from _owner
-        order by job.scope nulls first, claimed.id
+    -- The first round takes the first starts of actions, which need no preparing. The second takes the rest.
     loop
-        answer := syncfleet.start_job(
-            asked.id, asked.task, _owner, _worker, _lease_ms, _max_recoveries, _take_suspect, _steady);
-        if (answer.detail::jsonb ->> 'recoveries')::integer >= 2 then
-            _take_suspect := false;
-        end if;
-        return next answer;
+        at := clock_timestamp();
+        at_millis := syncfleet.millis(at);
+        return query
+        update syncfleet.jobs job
+        set phase = 'running', token = job.token + 1, owner = _owner, worker = _worker,
+            leased_at = at, started_at = coalesce(job.started_at, at)
+        from unnest(_ids) with ordinality claimed (id, n)
+        where job.id = claimed.id and case when prepared is not null then true else job.task = _tasks[n]
+            and job.token = 0 and job.run_id is null and job.scope is null and job.progress is null
+            and job.routed and job.outcome is null and job.due_at <= at end
+        returning job.id, job.token, null::bigint, null::bigint, coalesce(prepared[n].origin, job.origin),
+            coalesce(prepared[n].started_at, at_millis), coalesce(prepared[n].call_key, job.call_key),
+            coalesce(prepared[n].params, job.params::text), coalesce(prepared[n].detail, job.options::text), null::bigint[];
+        get diagnostics started = row_count;
+        exit when started = cardinality(_ids) or prepared is not null;
+
+        for asked in
+            select distinct claimed.*, job.scope from unnest(_ids, _tasks) claimed (id, task)
+            left join syncfleet.jobs job using (id)
+            where job.leased_at is distinct from at or job.owner is distinct from _owner
+            order by job.scope nulls first, claimed.id
+        loop
+            answer := syncfleet.prepare_start(
+                asked.id, asked.task, _owner, _lease_ms, _max_recoveries, _take_suspect, _steady);
+            _take_suspect := _take_suspect and (answer.detail::jsonb -> 'recoveries' >= '2') is not true;
+            if answer.params is null or answer.token is not null then
+                return next answer;
+            else
+                prepared := prepared || answer;
+            end if;
+        end loop;
+        exit when prepared is null;
+        _ids := array(select id from unnest(prepared));
     end loop;
 end $$;
+
+-- A thin wrapper, for one job.
+create or replace function syncfleet.start_job(
+    _id bigint, _task text, _owner uuid, _worker text,
+    _lease_ms bigint, _max_recoveries integer, _take_suspect boolean, _steady boolean default true
+) returns syncfleet.start language sql as $$
+    select syncfleet.start_jobs(array[_id], array[_task], _owner, _worker, _lease_ms, _max_recoveries, _take_suspect, _steady)
+$$;

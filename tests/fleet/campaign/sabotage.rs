@@ -14,15 +14,11 @@ use super::{
 use crate::support::{DEADLINE, Database, Gate, Provider, eventually, json};
 
 const WITHOUT_FENCING: &str = "
-    alter function syncfleet.commit_job rename to fenced_commit_job;
-    create function syncfleet.commit_job(_id bigint, _token integer, _report jsonb)
-    returns syncfleet.commit language plpgsql as $$
-    declare
-        answer syncfleet.commit := syncfleet.fenced_commit_job(_id, _token, _report);
-    begin
-        answer.verdict := 'committed';
-        return answer;
-    end $$";
+    alter function syncfleet.commit_jobs rename to fenced_commit_jobs;
+    create function syncfleet.commit_jobs(bigint[], integer[], text[], text)
+    returns setof syncfleet.commit language sql as $$
+        select id, 'committed', saves, due, touched from syncfleet.fenced_commit_jobs($1, $2, $3, $4)
+    $$";
 
 /// Redis caches a changed script under another hash, so each later use passes the proxy in full too.
 fn without_the_owner_check(links: &Links) {
