@@ -38,4 +38,5 @@ mod schedules;
 mod sync_model;
 mod syncs;
 mod topologies;
+mod upgrade;
 mod upserts;
