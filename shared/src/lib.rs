@@ -20,6 +20,7 @@ pub mod sql;
 mod stores;
 pub mod telemetry;
 pub mod template;
+pub mod time;
 
 pub use locked::locked;
 pub use stores::{StoreError, Stores};

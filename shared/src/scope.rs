@@ -12,7 +12,8 @@ const MAX_KEY_BYTES: usize = 200;
 const MAX_SCOPE_BYTES: usize = 500;
 const HASH_BYTES: usize = 16;
 
-/// Such as `players:league=39:season=2022`. Values count as text, so 39 is "39".
+/// Such as `players:league=39:season=2022`. Values count as text, so 39 is "39", and
+/// numbers in their usual spelling, so 1.10 is 1.1.
 pub fn scope(task: &str, params: &Map) -> String {
     match params.is_empty() {
         true => task.to_owned(),
@@ -33,7 +34,8 @@ pub fn escape(text: &str) -> String {
 fn pairs(map: &Map) -> String {
     let pairs = map.iter().map(|(name, value)| {
         let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        let items: Vec<_> = items.iter().map(|item| encode(&json::to_text(item))).collect();
+        let items: Vec<_> =
+            items.iter().map(|item| encode(&json::to_text(&json::respelled(item)))).collect();
         format!("{}={}", encode(name), items.join(","))
     });
     pairs.collect::<Vec<_>>().join(":")
@@ -79,6 +81,15 @@ mod tests {
         assert_eq!(scope("players", &map(json!({"league": "39", "season": "2022"}))), expected);
         assert_eq!(scope("seasons", &Map::new()), "seasons");
         assert_eq!(scope("t", &map(json!({"q": "a b:{é}"}))), "t:q=a%20b%3A%7B%C3%A9%7D");
+    }
+
+    #[test]
+    fn a_number_has_one_text_however_it_is_spelled() {
+        let params = r#"{"a": 1.10, "b": [1e3, -0, 100.0], "c": 0.12345678901234567890}"#;
+        assert_eq!(
+            key(&map(json::parse_stored(params).unwrap())),
+            "a=1.1:b=1000.0,-0.0,100.0:c=0.12345678901234567890"
+        );
     }
 
     #[test]

@@ -46,7 +46,10 @@ pub fn params(arguments: &[String], max_depth: usize) -> Result<Map, Error> {
             return Err(Error::usage(format!("{argument:?} is not NAME=VALUE")));
         };
         // A number that JSON would spell another way, such as 1e5 or 1.10, is likelier an id.
-        let respelled = |value: &Value| value.is_number() && json::to_json(value) != text;
+        let respelled = |value: &Value| {
+            let usual = json::respelled(value);
+            usual.is_number() && json::to_json(&usual) != text
+        };
         let value = json::parse_params(text, max_depth).ok().filter(|value| !respelled(value));
         if params.insert(name.to_owned(), value.unwrap_or_else(|| text.into())).is_some() {
             return Err(Error::usage(format!("{name} is given twice")));

@@ -10,6 +10,7 @@ use syncfleet_shared::{
     postgres::Postgres,
     sql::{Sql, SqlError},
     template::Context,
+    time,
 };
 use syncfleet_worker::{
     call::{Caller, Outcome, Position, Preview, Reply, Request},
@@ -209,6 +210,10 @@ fn doubts(task: &Task, body: &Value, found: &[&Value], shown: &[Value]) -> Vec<S
     doubts.extend(
         null.map(|key| format!("the key column `{key}` is null in some rows, so a run would fail")),
     );
+    for (name, _) in task.upsert.iter().flat_map(|upsert| &upsert.columns) {
+        let doubt = shown.iter().find_map(|row| time::day_or_month(row[name].as_str()?));
+        doubts.extend(doubt.map(|doubt| format!("column `{name}`, unless it is text, {doubt}")));
+    }
     doubts
 }
 

@@ -119,3 +119,33 @@ async fn a_null_key_fails_the_run_and_keeps_nothing_of_its_page() {
     assert!(error["message"].as_str().unwrap().contains("nameless"), "{error}");
     assert_eq!(fleet.count("items").await + fleet.count("pages").await, 0);
 }
+
+#[tokio::test]
+async fn numbers_keep_their_spelling_as_text_and_their_value_elsewhere() {
+    let config = r#"
+        provider.api = { url = "${PROVIDER_URL}" }
+        [sync.versions]
+        provider = "api"
+        path = "/"
+        rows = "$[?@.v >= 0]"
+        [sync.versions.upsert]
+        table = "versions"
+        key = ["v"]
+        columns = { v = "$.v", tag = "v{{ row.v }}", twice = "{{ row.v * 2 }}", n = "$.n" }"#;
+    let schema = "create table versions (v text primary key, tag text, twice float8, n int)";
+    let body = r#"[{"v":1.10,"n":1e3}, {"v":1.1,"n":2.00}, {"v":1e3,"n":-0}, {"v":-1.50}]"#;
+    let provider = Provider::start(move |_| async move { body }).await;
+    let fleet = Fleet::start(config, schema, &provider).await;
+    let _worker = fleet.worker().await;
+
+    fleet.wait_for_state(fleet.run("versions", &[]).await, "succeeded").await;
+
+    assert_eq!(
+        fleet.rows("select * from versions order by n").await,
+        json!([
+            { "v": "1e3", "tag": "v1e3", "twice": 2000, "n": 0 },
+            { "v": "1.1", "tag": "v1.1", "twice": 2.2, "n": 2 },
+            { "v": "1.10", "tag": "v1.10", "twice": 2.2, "n": 1000 },
+        ])
+    );
+}

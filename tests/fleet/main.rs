@@ -40,5 +40,6 @@ mod rollouts;
 mod schedules;
 mod sync_model;
 mod syncs;
+mod times;
 mod topologies;
 mod upserts;

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Takes each column from the row's field of the same name.
-fn upserter(table: &str, key: &[&str], others: &[&str]) -> Upserter {
+pub fn upserter(table: &str, key: &[&str], others: &[&str]) -> Upserter {
     let column = |name: &&str| {
         (name.to_string(), Column::Path(Path::parse(&format!("$[{}]", json!(name))).unwrap()))
     };
@@ -30,7 +30,7 @@ async fn database(schema: &str) -> Database {
     database
 }
 
-async fn write(database: &Database, upserter: &Upserter, page: &str) -> Result<(), String> {
+pub async fn write(database: &Database, upserter: &Upserter, page: &str) -> Result<(), String> {
     let page = parse_stored(page).unwrap();
     let rows: Vec<_> = page.as_array().unwrap().iter().collect();
     let mut conn = transaction(database).await;
@@ -136,7 +136,7 @@ async fn a_bad_value_is_traced_to_its_column() {
         ),
         (r#"{"id":"b","ns":[1,"x"]}"#, "column `ns` of row 2: invalid input syntax"),
         (r#"{"id":"b","s":10}"#, "column `s`: value for domain small"),
-        (r#"{"id":"b","at":1700000000000}"#, "column `at` of row 2: 1700000000000 is out of range"),
+        (r#"{"id":"b","at":157766400000}"#, "column `at` of row 2: 157766400000 may be"),
         (r#"{"id":"abcd"}"#, "column `id`: value too long"),
     ] {
         let error =

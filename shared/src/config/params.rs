@@ -29,6 +29,12 @@ impl Config {
             }
         }
         check_given(task, &given)?;
+        // As jsonb, 1e3 would come back as 1000, whose scope is another.
+        for value in given.values_mut().filter(|_| task.kind == Kind::Sync) {
+            if json::exact_number(value).is_some_and(|n| n == "-0" || n.contains(['e', 'E'])) {
+                *value = json::respelled(value).into_owned();
+            }
+        }
         let mut text = String::new();
         json::write_object(&mut text, &given);
         match (text.len(), self.fleet.limits.params) {

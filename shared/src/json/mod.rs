@@ -1,8 +1,9 @@
 //! JSON whose numbers stay exact.
 //!
-//! `serde_json` rounds integers beyond 64 bits and long decimals. Such a number is carried in a
-//! [`Value`] as a string that starts with U+0000, which parsing removes from real strings. So a
-//! value from here must be written with [`to_json`] or [`to_text`], never through serde.
+//! `serde_json` rounds integers beyond 64 bits and long decimals, and respells `1.10` and `1e3`.
+//! Such a number is carried in a [`Value`] as a string that starts with U+0000, which parsing
+//! removes from real strings. So a value from here must be written with [`to_json`] or
+//! [`to_text`], never through serde, and be made [`plain`] before it is compared.
 
 mod items;
 mod parse;
@@ -17,7 +18,7 @@ use serde_json::Value;
 
 pub type Map = serde_json::Map<String, Value>;
 
-/// The digits of a number that `serde_json` cannot hold.
+/// The digits of a number that `serde_json` would round or respell.
 pub fn exact_number(value: &Value) -> Option<&str> {
     value.as_str()?.strip_prefix('\0').filter(|digits| parse::is_number(digits.as_bytes()))
 }
@@ -78,8 +79,38 @@ pub fn to_text(value: &Value) -> String {
     }
 }
 
-/// The value with its exact numbers rounded to ordinary ones, for schema checks and serde.
+/// A number's exact value with no exponent, such as `1500` for `1.5e3`.
+pub(crate) fn positional(value: &Value) -> Option<String> {
+    /// No type of PostgreSQL but `numeric` reaches further, and that one reads exponents.
+    const MAX_EXPONENT: u16 = 400;
+    let text = (value.is_number() || exact_number(value).is_some()).then(|| to_json(value))?;
+    let Some((mantissa, exponent)) = text.split_once(['e', 'E']) else { return Some(text) };
+    let exponent = exponent.parse::<i16>().ok().filter(|e| e.unsigned_abs() <= MAX_EXPONENT)?;
+    let (sign, mantissa) = mantissa.split_at(usize::from(mantissa.starts_with('-')));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let shift = usize::from(exponent.unsigned_abs());
+    let (mut digits, point) = match exponent < 0 {
+        true => (format!("{}{whole}{fraction}", "0".repeat(shift)), whole.len()),
+        false => (format!("{whole}{fraction:0<shift$}"), whole.len() + shift),
+    };
+    let zeros = digits[..point - 1].bytes().take_while(|&digit| digit == b'0').count();
+    if point < digits.len() {
+        digits.insert(point, '.');
+    }
+    Some(format!("{sign}{}", &digits[zeros..]))
+}
+
+/// The value with its exact numbers rounded to ordinary ones, for comparisons and serde.
 pub fn plain(value: &Value) -> Cow<'_, Value> {
+    replace_exact(value, |digits| Some(digits.parse::<f64>().ok()?.clamp(f64::MIN, f64::MAX)))
+}
+
+/// The value with each number in its usual spelling, such as `1.1` for `1.10`. None is rounded.
+pub fn respelled(value: &Value) -> Cow<'_, Value> {
+    replace_exact(value, |digits| digits.parse().ok().filter(|_| !parse::would_round(digits)))
+}
+
+fn replace_exact(value: &Value, with: fn(&str) -> Option<f64>) -> Cow<'_, Value> {
     fn has_exact(value: &Value) -> bool {
         match value {
             Value::Array(items) => items.iter().any(has_exact),
@@ -87,20 +118,20 @@ pub fn plain(value: &Value) -> Cow<'_, Value> {
             scalar => exact_number(scalar).is_some(),
         }
     }
-    fn round(value: &mut Value) {
+    fn replace(value: &mut Value, with: fn(&str) -> Option<f64>) {
         match value {
-            Value::Array(items) => items.iter_mut().for_each(round),
-            Value::Object(fields) => fields.values_mut().for_each(round),
+            Value::Array(items) => items.iter_mut().for_each(|item| replace(item, with)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| replace(field, with)),
             scalar => {
-                if let Some(Ok(number)) = exact_number(scalar).map(str::parse::<f64>) {
-                    *scalar = number.clamp(f64::MIN, f64::MAX).into();
+                if let Some(number) = exact_number(scalar).and_then(with) {
+                    *scalar = number.into();
                 }
             }
         }
     }
     let mut value = Cow::Borrowed(value);
     if has_exact(&value) {
-        round(value.to_mut());
+        replace(value.to_mut(), with);
     }
     value
 }
@@ -120,8 +151,18 @@ mod tests {
 
     #[test]
     fn numbers_that_fit_stay_numbers() {
-        let value = parse_stored("[18446744073709551615, 0.30000000000000004, 1.50, 2e3]").unwrap();
+        let value =
+            parse_stored("[18446744073709551615, 0.30000000000000004, 1.5, 2000.0]").unwrap();
         assert_eq!(value, json!([u64::MAX, 0.30000000000000004, 1.5, 2000.0]));
+    }
+
+    #[test]
+    fn an_exponent_moves_the_point() {
+        for (number, expected) in
+            [("1e3", "1000"), ("-1.25E+1", "-12.5"), ("15e-3", "0.015"), ("0.05e2", "5")]
+        {
+            assert_eq!(positional(&parse_stored(number).unwrap()).unwrap(), expected);
+        }
     }
 
     #[test]
@@ -141,6 +182,15 @@ mod tests {
         #[test]
         fn any_integer_survives(digits in "-?[1-9][0-9]{0,60}") {
             prop_assert_eq!(to_text(&parse_stored(&digits).unwrap()), digits);
+        }
+
+        #[test]
+        fn any_number_keeps_its_spelling(
+            number in r"-?(0|[1-9][0-9]{0,18})(\.0{0,7}[0-9]{1,9})?([eE][-+]?[0-9]{1,2})?",
+        ) {
+            let value = parse_stored(&number).unwrap();
+            prop_assert_eq!(plain(&value).as_f64(), number.parse().ok());
+            prop_assert_eq!(to_text(&value), number);
         }
 
         #[test]

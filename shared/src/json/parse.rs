@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap, ops::Range};
 
 use serde::de::IgnoredAny;
-use serde_json::{Value, value::RawValue};
+use serde_json::{Number, Value, value::RawValue};
 
 /// The most that the `depth` limit can be raised to. Code that walks a value recurses.
 pub const MAX_DEPTH: usize = 256;
@@ -125,16 +125,26 @@ impl<'a> Scan<'a> {
             self.at += 1;
         }
         let (token, rest) = (&bytes[start..self.at], &bytes[self.at..]);
-        if (has_exponent || token.len() > 15)
-            && is_number(token)
-            && str::from_utf8(token).is_ok_and(would_round)
-            && !rest.trim_ascii_start().starts_with(b":")
-        {
+        let would_change = match token {
+            _ if has_exponent || token.len() > 15 => is_respelled(token),
+            [b'-', b'0'] => true,
+            [b'0', b'.', b'0', b'0', ..] | [b'-', b'0', b'.', b'0', b'0', ..] => {
+                is_respelled(token)
+            }
+            // Prices are common, so this needs no float.
+            [.., b'0'..=b'9', b'0'] => token.contains(&b'.'),
+            _ => false,
+        };
+        if would_change && is_number(token) && !rest.trim_ascii_start().starts_with(b":") {
             self.patch(start..self.at, &[b"\"\\u0000", token, b"\""]);
         }
     }
 
+    #[inline]
     fn patch(&mut self, range: Range<usize>, with: &[&[u8]]) {
+        if self.copied == 0 {
+            self.patched.reserve(self.bytes.len() + self.bytes.len() / 4);
+        }
         self.patched.extend_from_slice(&self.bytes[self.copied..range.start]);
         with.iter().for_each(|piece| self.patched.extend_from_slice(piece));
         (self.copied, self.at) = (range.end, range.end);
@@ -150,11 +160,23 @@ impl<'a> Scan<'a> {
 }
 
 pub(super) fn is_number(token: &[u8]) -> bool {
-    matches!(token, [b'0'..=b'9'] | [b'-' | b'0'..=b'9', .., b'0'..=b'9'])
-        && serde_json::from_slice::<IgnoredAny>(token).is_ok()
+    let unsigned = token.strip_prefix(b"-").unwrap_or(token);
+    let digits = unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    match unsigned.split_at(digits) {
+        ([] | [b'0', _, ..], _) => false,
+        (_, [b'.', fraction @ ..]) if fraction.iter().all(u8::is_ascii_digit) => {
+            !fraction.is_empty()
+        }
+        (_, [] | [.., b'0'..=b'9']) => serde_json::from_slice::<IgnoredAny>(token).is_ok(),
+        _ => false,
+    }
 }
 
-fn would_round(number: &str) -> bool {
+fn is_respelled(token: &[u8]) -> bool {
+    !serde_json::from_slice::<Number>(token).is_ok_and(|read| read.to_string().as_bytes() == token)
+}
+
+pub(super) fn would_round(number: &str) -> bool {
     fn significant(number: &str) -> String {
         let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
         mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
@@ -199,7 +221,17 @@ mod tests {
 
     #[test]
     fn malformed_long_numbers_stay_errors() {
-        for text in ["012345678901234567890123", "1.2.345678901234567890", "{1e999:1}"] {
+        for text in [
+            "012345678901234567890123",
+            "1.2.345678901234567890",
+            "{1e999:1}",
+            "01.10",
+            ".10",
+            "-.10",
+            "1..10",
+            "1-.10",
+            "{1.10:1}",
+        ] {
             assert!(parse_stored(text).is_err(), "{text}");
         }
     }

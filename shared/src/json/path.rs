@@ -1,13 +1,17 @@
 //! JSONPath (RFC 9535), and the three ways the config uses it: for a value, a first match and rows.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
-use serde_json_path::JsonPath;
+use serde_json_path::{JsonPath, PathElement};
 
 #[derive(Clone, Debug)]
 pub struct Path {
     source: String,
     query: JsonPath,
     singular: bool,
+    /// It has a filter that could tell an exact number from an ordinary one.
+    compares_numbers: bool,
     /// Such as `$.team.id`, which most columns are, and which can be looked up without allocating.
     names: Option<Vec<String>>,
     /// For a path that can match several values, the part before its first such selector.
@@ -26,7 +30,8 @@ impl Path {
         let prefix = first_plural(source).map(|at| source[..at].trim_end());
         let container = prefix.and_then(|text| Some((text.into(), JsonPath::parse(text).ok()?)));
         let names = plain_names(source);
-        Ok(Self { source: source.into(), query, singular: prefix.is_none(), names, container })
+        let (singular, compares_numbers) = (prefix.is_none(), compares_numbers(source));
+        Ok(Self { source: source.into(), query, singular, compares_numbers, names, container })
     }
 
     pub fn source(&self) -> &str {
@@ -39,13 +44,21 @@ impl Path {
     }
 
     pub fn all<'v>(&self, root: &'v Value) -> Vec<&'v Value> {
-        self.query.query(root).all()
+        let plain = if self.compares_numbers { super::plain(root) } else { Cow::Borrowed(root) };
+        let Cow::Owned(plain) = plain else { return self.query.query(root).all() };
+        // The filter sees ordinary numbers, and what it selects is taken from the original.
+        let step = |value: &'v Value, step: &PathElement| match step {
+            PathElement::Name(name) => value.get(name),
+            PathElement::Index(index) => value.get(index),
+        };
+        let found = self.query.query_located(&plain);
+        found.locations().filter_map(|place| place.iter().try_fold(root, step)).collect()
     }
 
     pub fn first<'v>(&self, root: &'v Value) -> Option<&'v Value> {
         match &self.names {
             Some(names) => names.iter().try_fold(root, |value, name| value.get(name)),
-            None => self.query.query(root).first(),
+            None => self.all(root).first().copied(),
         }
     }
 
@@ -73,6 +86,14 @@ impl Path {
             Some(_) => Err(format!("the reply has neither an array nor an object at {name}")),
         }
     }
+}
+
+/// Errs towards yes. An equality with a string, a boolean or null is the common filter that does not.
+fn compares_numbers(source: &str) -> bool {
+    let Some((_, filter)) = source.split_once('?') else { return false };
+    let mut right_sides = filter.split('=').skip(1).filter(|side| !side.is_empty());
+    filter.contains(['<', '>', '('])
+        || right_sides.any(|side| !side.trim_start().starts_with(['\'', '"', 't', 'f', 'n']))
 }
 
 fn plain_names(source: &str) -> Option<Vec<String>> {
@@ -132,6 +153,22 @@ mod tests {
                 path(source).all(&row).first().copied(),
                 "{source}"
             );
+        }
+    }
+
+    #[test]
+    fn a_filter_compares_numbers_however_they_are_spelled() {
+        let reply = r#"[{"p":1.10},{"p":1e3},{"p":-0},{"p":0.12345678901234567890123},{"p":"2"}]"#;
+        let reply = crate::json::parse_stored(reply).unwrap();
+        for (source, expected) in [
+            ("$[?@.p > 1].p", "[1.10,1e3]"),
+            ("$[?@.p == 1.1].p", "[1.10]"),
+            ("$[?1000 == @.p].p", "[1e3]"),
+            ("$[?@.p < 1 && @.p != 0].p", "[0.12345678901234567890123]"),
+            ("$[?@.p < 'a'].p", r#"["2"]"#),
+            ("$[?search(@.p, '[0-9]')].p", r#"["2"]"#),
+        ] {
+            assert_eq!(crate::json::to_json(&path(source).value(&reply)), expected, "{source}");
         }
     }
 

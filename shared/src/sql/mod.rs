@@ -5,6 +5,7 @@
 //! connection that is inside a transaction and caches no statements.
 
 mod blame;
+mod doubts;
 mod infer;
 mod parse;
 mod plan;
@@ -17,7 +18,7 @@ use futures_util::TryStreamExt;
 use serde_json::Value;
 use sqlx::{AssertSqlSafe, PgConnection, Row};
 
-pub use self::{blame::Rejection, types::Type};
+pub use self::{blame::Rejection, doubts::Doubts, types::Type};
 use self::{
     parse::Statement,
     plan::{Plan, Plans},
@@ -34,6 +35,7 @@ pub struct Sql {
     source: String,
     statement: Statement,
     plans: Arc<Plans>,
+    doubts: Arc<Doubts>,
 }
 
 /// Why a statement or an upsert failed. Its transaction must be rolled back.
@@ -51,7 +53,12 @@ impl Sql {
     /// Finds the binds. Whether the SQL is valid is for PostgreSQL to say.
     pub fn parse(source: &str) -> Result<Self, String> {
         let statement = Statement::parse(source)?;
-        Ok(Self { source: source.to_owned(), statement, plans: Arc::default() })
+        Ok(Self {
+            source: source.to_owned(),
+            statement,
+            plans: Arc::default(),
+            doubts: Arc::default(),
+        })
     }
 
     /// The statement as it was written.
@@ -77,8 +84,10 @@ impl Sql {
     ) -> Result<(), SqlError> {
         let values = self.values(context)?;
         let plan = self.plans.get(conn, &self.statement, &values).await?;
-        let query =
-            sqlx::query_with(AssertSqlSafe(Arc::clone(&plan.sql)), plan.arguments(&values)?);
+        let query = sqlx::query_with(
+            AssertSqlSafe(Arc::clone(&plan.sql)),
+            plan.arguments(&values, &self.doubts)?,
+        );
         let outcome = query.persistent(false).execute(conn).await;
         outcome.map(drop).map_err(|error| plan.explain(error, &values))
     }
@@ -130,7 +139,7 @@ impl Sql {
              select row_to_json(syncfleet_rows.*)::text from syncfleet_rows limit {limit}",
             plan.sql
         );
-        let query = sqlx::query_with(AssertSqlSafe(sql), plan.arguments(&values)?);
+        let query = sqlx::query_with(AssertSqlSafe(sql), plan.arguments(&values, &self.doubts)?);
         let mut rows = query.persistent(false).fetch(conn);
         while let Some(row) = rows.try_next().await.map_err(|error| plan.explain(error, &values))? {
             match json::parse_stored(row.try_get(0)?) {

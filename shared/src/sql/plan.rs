@@ -9,12 +9,13 @@ use sqlx::{
 };
 
 use super::{
-    Rejection, SqlError, Type,
+    Doubts, Rejection, SqlError, Type,
     infer::{Probe, infer},
     parse::Statement,
     shape::Shape,
     wrong,
 };
+use crate::time::Reading;
 
 /// A statement has more than one plan only if its types depend on its values.
 const MAX_PLANS: usize = 32;
@@ -35,6 +36,13 @@ struct Bind {
     index: usize,
     name: String,
     target: Type,
+}
+
+impl Bind {
+    fn reading(&self) -> Reading {
+        let is_from_reply = matches!(self.name.as_str(), "rows" | "result" | "previous");
+        Reading { is_own: !is_from_reply, ..Reading::default() }
+    }
 }
 
 /// The plans of one statement, oldest first.
@@ -112,11 +120,13 @@ impl Plan {
         Ok(self.binds.is_empty() || self.probe.describe(conn).await?.types == self.inferred)
     }
 
-    pub fn arguments(&self, values: &[&Value]) -> Result<PgArguments, SqlError> {
+    pub fn arguments(&self, values: &[&Value], doubts: &Doubts) -> Result<PgArguments, SqlError> {
         let mut arguments = PgArguments::default();
-        for Bind { index, name, target } in &self.binds {
-            let spelled = target.spell(values[*index]);
+        for bind @ Bind { index, name, target } in &self.binds {
+            let mut reading = bind.reading();
+            let spelled = target.spell(values[*index], &mut reading);
             let spelled = spelled.map_err(|cause| wrong(format!("`:{name}`: {cause}")))?;
+            doubts.warn(format_args!("`:{name}`"), &reading);
             arguments.add(spelled.as_deref()).map_err(sqlx::Error::Encode)?;
         }
         Ok(arguments)
@@ -125,8 +135,9 @@ impl Plan {
     /// Names the bind whose value PostgreSQL refused, if that is what happened.
     pub fn explain(&self, error: sqlx::Error, values: &[&Value]) -> SqlError {
         let explained = Rejection::of(&error).and_then(|rejection| {
-            let bind = self.binds.iter().find(|Bind { index, target, .. }| {
-                matches!(target.spell(values[*index]), Ok(Some(text)) if rejection.quotes(target, &text))
+            let bind = self.binds.iter().find(|bind| {
+                let spelled = bind.target.spell(values[bind.index], &mut bind.reading());
+                matches!(spelled, Ok(Some(text)) if rejection.quotes(&bind.target, &text))
             })?;
             Some(wrong(format!("`:{}`: {}", bind.name, rejection.message())))
         });

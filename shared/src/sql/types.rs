@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 
-use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use sqlx::{PgConnection, postgres::types::Oid};
 
-use crate::json;
+use crate::{
+    json,
+    time::{self, Reading, Target},
+};
 
 /// Follows each type through domains and one array to the type underneath.
 const LOOK_UP: &str = "
@@ -40,7 +42,7 @@ pub struct Type {
 enum Kind {
     Text,
     Integer,
-    Timestamp,
+    Time(Target),
     Json,
     Other,
 }
@@ -57,7 +59,10 @@ impl Type {
         let types = found.into_iter().map(|(name, modified_name, is_text, is_array)| {
             let kind = match name.as_str() {
                 "smallint" | "integer" | "bigint" => Kind::Integer,
-                "timestamp with time zone" | "timestamp without time zone" => Kind::Timestamp,
+                "timestamp with time zone" => Kind::Time(Target::Timestamptz),
+                "timestamp without time zone" => Kind::Time(Target::Timestamp),
+                "date" => Kind::Time(Target::Date),
+                "time with time zone" | "time without time zone" => Kind::Time(Target::TimeOfDay),
                 "json" | "jsonb" => Kind::Json,
                 _ if is_text => Kind::Text,
                 _ => Kind::Other,
@@ -83,21 +88,39 @@ impl Type {
         self.kind == Kind::Text
     }
 
+    /// Whether it is a `numeric` with fewer decimal places than `spelled` needs.
+    pub fn rounds(&self, spelled: &str) -> bool {
+        let scale = self.modified_name.strip_prefix("numeric(").and_then(|modifier| {
+            modifier.strip_suffix(')')?.split_once(',')?.1.parse::<usize>().ok()
+        });
+        let places = || spelled.split_once('.').map_or(0, |(_, f)| f.trim_end_matches('0').len());
+        scale.is_some_and(|scale| places() > scale)
+    }
+
     /// The text that PostgreSQL reads as `value`, or `None` for NULL.
-    pub fn spell<'v>(&self, value: &'v Value) -> Result<Option<Cow<'v, str>>, String> {
+    pub fn spell<'v>(
+        &self,
+        value: &'v Value,
+        reading: &mut Reading,
+    ) -> Result<Option<Cow<'v, str>>, String> {
         match value {
             Value::Null => Ok(None),
             Value::Array(items) if self.is_array => {
                 let mut literal = String::new();
-                self.spell_array(items, &mut literal)?;
+                self.spell_array(items, reading, &mut literal)?;
                 Ok(Some(literal.into()))
             }
             _ if self.is_array => Ok(Some(text(value))),
-            _ => self.spell_one(value).map(Some),
+            _ => self.spell_one(value, reading).map(Some),
         }
     }
 
-    fn spell_array(&self, items: &[Value], literal: &mut String) -> Result<(), String> {
+    fn spell_array(
+        &self,
+        items: &[Value],
+        reading: &mut Reading,
+        literal: &mut String,
+    ) -> Result<(), String> {
         literal.push('{');
         for (index, item) in items.iter().enumerate() {
             if index > 0 {
@@ -106,11 +129,11 @@ impl Type {
             match item {
                 Value::Null => literal.push_str("NULL"),
                 Value::Array(inner) if self.kind != Kind::Json => {
-                    self.spell_array(inner, literal)?
+                    self.spell_array(inner, reading, literal)?
                 }
                 _ => {
                     literal.push('"');
-                    for c in self.spell_one(item)?.chars() {
+                    for c in self.spell_one(item, reading)?.chars() {
                         if matches!(c, '"' | '\\') {
                             literal.push('\\');
                         }
@@ -124,15 +147,25 @@ impl Type {
         Ok(())
     }
 
-    fn spell_one<'v>(&self, value: &'v Value) -> Result<Cow<'v, str>, String> {
+    fn spell_one<'v>(
+        &self,
+        value: &'v Value,
+        reading: &mut Reading,
+    ) -> Result<Cow<'v, str>, String> {
+        let by_value = || json::positional(value).map_or_else(|| text(value), Cow::Owned);
         Ok(match self.kind {
             Kind::Json => json::to_json(value).into(),
-            Kind::Timestamp => match json::plain(value).as_f64() {
-                Some(seconds) => unix_time(seconds)?.into(),
-                None => text(value),
+            Kind::Time(target) => match (json::positional(value), text(value)) {
+                (Some(number), _) => {
+                    time::spell_number(&without_zero_fraction(number.into()), target, reading)?
+                        .into()
+                }
+                (None, Cow::Borrowed(text)) => time::spell_text(text, target, reading)?,
+                (None, other) => other,
             },
-            Kind::Integer => without_zero_fraction(text(value)),
-            Kind::Text | Kind::Other => text(value),
+            Kind::Integer => without_zero_fraction(by_value()),
+            Kind::Other => by_value(),
+            Kind::Text => text(value),
         })
     }
 }
@@ -151,13 +184,5 @@ fn without_zero_fraction(number: Cow<'_, str>) -> Cow<'_, str> {
             whole.to_owned().into()
         }
         _ => number,
-    }
-}
-
-fn unix_time(seconds: f64) -> Result<String, String> {
-    let since_epoch = SignedDuration::from_micros((seconds * 1e6).round() as i64);
-    match Timestamp::from_duration(since_epoch) {
-        Ok(time) => Ok(time.to_string()),
-        Err(_) => Err(format!("{seconds} is out of range as Unix seconds (is it milliseconds?)")),
     }
 }

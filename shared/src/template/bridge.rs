@@ -4,18 +4,19 @@ use std::{fmt, sync::Arc};
 
 use minijinja::{
     Error, ErrorKind, Value as Jinja,
-    value::{Enumerator, Object, ObjectRepr, ValueKind},
+    value::{Enumerator, Object, ObjectRepr, Tuple, ValueKind},
 };
 use serde_json::{Number, Value};
 
 use crate::json;
 
 pub fn lend(root: &Arc<Value>) -> Jinja {
-    convert(root, || Node { root: root.clone(), path: Vec::new() })
+    convert(root, || Node { root: root.clone(), path: Vec::new(), is_plain: false })
 }
 
 pub fn lend_field(root: &Arc<Value>, name: &str) -> Option<Jinja> {
-    Some(convert(root.get(name)?, || Node { root: root.clone(), path: vec![name.into()] }))
+    let node = || Node { root: root.clone(), path: vec![name.into()], is_plain: false };
+    Some(convert(root.get(name)?, node))
 }
 
 fn convert(value: &Value, node: impl FnOnce() -> Node) -> Jinja {
@@ -24,9 +25,8 @@ fn convert(value: &Value, node: impl FnOnce() -> Node) -> Jinja {
         Value::Bool(flag) => (*flag).into(),
         Value::Number(number) => number.as_i128().map_or_else(|| number.as_f64().into(), integer),
         Value::String(text) => match json::exact_number(value) {
-            Some(digits) => {
-                digits.parse().map_or_else(|_| Jinja::from_object(Exact(digits.into())), integer)
-            }
+            Some(digits) => (digits.parse().ok().filter(|_| digits != "-0"))
+                .map_or_else(|| Jinja::from_object(Exact(digits.into())), integer),
             None => text.into(),
         },
         Value::Array(_) | Value::Object(_) => Jinja::from_object(node()),
@@ -35,6 +35,42 @@ fn convert(value: &Value, node: impl FnOnce() -> Node) -> Jinja {
 
 fn integer(number: i128) -> Jinja {
     i64::try_from(number).map_or_else(|_| number.into(), Jinja::from)
+}
+
+/// An exact number as an ordinary one, and anything else as it is.
+pub fn number(value: &Jinja) -> Jinja {
+    value.downcast_object_ref::<Exact>().map_or_else(|| value.clone(), |exact| exact.round().into())
+}
+
+/// The value with every exact number in it as an ordinary one.
+pub fn plain(value: &Jinja) -> Result<Jinja, Error> {
+    if let Some(node) = value.downcast_object_ref::<Node>() {
+        return Ok(Jinja::from_object(Node { is_plain: true, ..node.clone() }));
+    }
+    match value.kind() {
+        ValueKind::Seq | ValueKind::Iterable => {
+            let items = value.try_iter()?.checked().map(|item| plain(&item?));
+            let items = items.collect::<Result<Vec<_>, _>>()?;
+            Ok(if value.is_tuple() { Jinja::from_object(Tuple::from(items)) } else { items.into() })
+        }
+        ValueKind::Map if !value.is_kwargs() => {
+            let field = |name: Jinja| Ok((plain(&value.get_item(&name)?)?, name));
+            let fields = value.try_iter()?.map(field).collect::<Result<Vec<_>, Error>>()?;
+            Ok(Jinja::from_pairs(fields.into_iter().map(|(field, name)| (name, field))))
+        }
+        _ => Ok(number(value)),
+    }
+}
+
+/// Gives the objects that a filter picked or sorted their exact numbers back.
+pub fn exact(value: Jinja) -> Jinja {
+    if let Some(node) = value.downcast_object_ref::<Node>() {
+        return Jinja::from_object(Node { is_plain: false, ..node.clone() });
+    }
+    match value.downcast_object_ref::<Vec<Jinja>>() {
+        Some(items) => items.iter().cloned().map(exact).collect::<Vec<_>>().into(),
+        None => value,
+    }
 }
 
 pub fn to_json(value: &Jinja) -> Result<Value, Error> {
@@ -73,9 +109,12 @@ pub fn to_text(value: &Jinja) -> Result<String, Error> {
 }
 
 /// An array or an object somewhere inside a shared value.
+#[derive(Clone)]
 struct Node {
     root: Arc<Value>,
     path: Vec<Jinja>,
+    /// Its exact numbers are lent as ordinary ones.
+    is_plain: bool,
 }
 
 fn child<'v>(parent: &'v Value, key: &Jinja) -> Option<&'v Value> {
@@ -98,7 +137,9 @@ impl Object for Node {
 
     fn get_value(self: &Arc<Self>, key: &Jinja) -> Option<Jinja> {
         let path = || self.path.iter().chain([key]).cloned().collect();
-        Some(convert(child(self.value(), key)?, || Node { root: self.root.clone(), path: path() }))
+        let node = || Node { root: self.root.clone(), path: path(), is_plain: self.is_plain };
+        let value = convert(child(self.value(), key)?, node);
+        Some(if self.is_plain { number(&value) } else { value })
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
@@ -119,11 +160,21 @@ impl fmt::Debug for Node {
     }
 }
 
-/// A number too long to compute with. It can still be written out.
+/// A number that a float would round or respell.
 #[derive(Debug)]
 struct Exact(String);
 
+impl Exact {
+    fn round(&self) -> f64 {
+        self.0.parse().unwrap_or(f64::NAN).clamp(f64::MIN, f64::MAX)
+    }
+}
+
 impl Object for Exact {
+    fn is_true(self: &Arc<Self>) -> bool {
+        self.round() != 0.0
+    }
+
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         ObjectRepr::Plain
     }

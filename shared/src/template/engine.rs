@@ -3,14 +3,16 @@
 use std::sync::LazyLock;
 
 use minijinja::{
-    AutoEscape, Environment, Error, Output, State, UndefinedBehavior, Value as Jinja, filters,
+    AutoEscape, Environment, Error, ErrorKind, Output, State, UndefinedBehavior, Value as Jinja,
+    filters, functions,
     syntax::SyntaxConfig,
-    value::{Kwargs, Object, StringInput},
+    tests,
+    value::{Kwargs, Object, Rest, StringInput, ValueOrKwargs},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::bridge;
-use crate::json;
+use super::{bridge, operands};
+use crate::{json, time};
 
 /// Everything but RFC 3986's unreserved characters.
 pub const RESERVED: &AsciiSet =
@@ -48,7 +50,46 @@ fn build(undefined: UndefinedBehavior) -> Environment<'static> {
     environment.add_filter("string", string);
     environment.add_filter("tojson", tojson);
     environment.add_filter("urlencode", urlencode);
+    environment.add_filter("unix_time", unix_time);
+    compute_with_exact_numbers(&mut environment);
     environment
+}
+
+/// Has operators, and the built-ins that compare or compute, take exact numbers as ordinary ones.
+fn compute_with_exact_numbers(environment: &mut Environment) {
+    fn wrap(
+        builtin: Jinja,
+    ) -> impl Fn(&mut State, Rest<ValueOrKwargs>) -> Result<Jinja, Error> + Send + Sync {
+        move |state, arguments| {
+            let arguments: Result<Vec<_>, _> =
+                arguments.into_values().iter().map(bridge::plain).collect();
+            builtin.call(state, &arguments?).map(bridge::exact)
+        }
+    }
+    macro_rules! replace {
+        ($add:ident, $module:ident: $($builtin:ident $($name:literal)+),+) => {
+            $($(environment.$add($name, wrap(Jinja::from_function($module::$builtin)));)+)+
+        };
+    }
+    environment.add_filter(operands::COMPUTED, bridge::number);
+    environment.add_filter(operands::COMPARED, bridge::plain);
+    replace!(add_function, functions: range "range");
+    replace!(add_filter, filters: abs "abs", int "int", float "float", round "round", sum "sum",
+        min "min", max "max", sort "sort", dictsort "dictsort", unique "unique",
+        groupby "groupby", format "format");
+    replace!(add_test, tests: is_number "number", is_float "float", is_odd "odd", is_even "even",
+        is_divisibleby "divisibleby", is_in "in", is_eq "eq" "equalto" "==", is_ne "ne" "!=",
+        is_lt "lt" "lessthan" "<", is_le "le" "<=", is_gt "gt" "greaterthan" ">", is_ge "ge" ">=");
+}
+
+fn unix_time(count: &Jinja, unit: &str) -> Result<Jinja, Error> {
+    if count.is_none() || count.is_undefined() {
+        return Ok(count.clone());
+    }
+    let count = bridge::to_json(count)?;
+    let count = json::positional(&count).unwrap_or_else(|| json::to_text(&count));
+    let time = time::from_unix(&count, unit);
+    time.map(Jinja::from).map_err(|cause| Error::new(ErrorKind::InvalidOperation, cause))
 }
 
 fn format(out: &mut Output, state: &mut State, value: &Jinja) -> Result<(), Error> {
@@ -90,7 +131,7 @@ fn string(state: &State, value: &Jinja) -> Result<Jinja, Error> {
 
 fn tojson(value: &Jinja, indent: Option<Jinja>, options: Kwargs) -> Result<Jinja, Error> {
     if indent.is_some() || options.args().next().is_some() {
-        return filters::tojson(value, indent, options);
+        return filters::tojson(&bridge::plain(value)?, indent, options);
     }
     Ok(json::to_json(&bridge::to_json(value)?).into())
 }

@@ -6,6 +6,7 @@ mod bridge;
 mod code;
 mod context;
 mod engine;
+mod operands;
 #[cfg(test)]
 mod tests;
 
@@ -97,20 +98,24 @@ impl Template {
         }
         let base: &'static Environment = if chainable { &CHAINABLE } else { &STRICT };
         let mut environment = base.clone();
+        // A syntax error is to be about what the user wrote.
+        base.template_from_str(&code.source).map_err(describe)?;
+        let marked = operands::in_template(&code.source);
         for name in [AS_TEXT, AS_PATH] {
-            environment.add_template_owned(name, code.source.clone()).map_err(describe)?;
+            environment.add_template_owned(name, marked.clone()).map_err(describe)?;
         }
         code.check_filters()?;
         let names =
             environment.get_template(AS_TEXT).map_err(describe)?.undeclared_variables(false);
         let names = code::without_placeholders(names);
         let sole = code.sole_expression();
-        let expression = sole.and_then(|text| base.compile_expression_owned(text.to_owned()).ok());
+        let expression =
+            sole.and_then(|text| base.compile_expression_owned(operands::in_expression(text)).ok());
         let lookup = sole
             .map(|text| text.split('.').map(String::from).collect::<Vec<_>>())
             .filter(|steps| steps.iter().all(|step| step.chars().all(code::is_name_char)))
             .filter(|steps| steps.first().is_some_and(|name| names.contains(name)));
-        let inputs = Inputs { code: code.source, names, variables: code.variables };
+        let inputs = Inputs { code: marked, names, variables: code.variables };
         let compiled = Compiled { inputs, environment, expression, lookup };
         Ok(Self { source: source.into(), compiled: Some(Arc::new(compiled)), text: String::new() })
     }
@@ -210,7 +215,7 @@ impl Compiled {
         let start = code[..at].rfind("{{").max(code[..at].rfind("{%")).unwrap_or(at);
         let end = ["}}", "%}"].iter().filter_map(|close| code[start..].find(close)).min();
         let tag = end.map_or("a template", |end| &code[start..start + end + 2]);
-        failure(format!("cannot render {tag}: {}", describe(error)))
+        failure(format!("cannot render {}: {}", operands::unmarked(tag), describe(error)))
     }
 }
 
@@ -286,8 +291,9 @@ impl Condition {
             return Err("this is an expression: leave out the {{ }}".into());
         }
         let environment: &'static Environment = &CHAINABLE;
-        let expression =
-            environment.compile_expression_owned(code.source.clone()).map_err(describe)?;
+        environment.compile_expression(&code.source).map_err(describe)?;
+        let marked = operands::in_expression(&code.source);
+        let expression = environment.compile_expression_owned(marked).map_err(describe)?;
         code.check_filters()?;
         let names = code::without_placeholders(expression.undeclared_variables(false));
         let inputs = Inputs { code: code.source, names, variables: code.variables };

@@ -48,6 +48,64 @@ fn long_numbers_pass_through_exactly() {
     }
 }
 
+const SPELLED: &str = r#"{"v": 1.10, "k": 1e3, "zero": 0.00, "all": [10.50, 1.10, 2],
+    "long": 0.12345678901234567890123, "lines": [{"p": 10.50}, {"p": 9.90}], "o": {"in": 2.50}}"#;
+
+#[test]
+fn a_number_that_is_passed_on_keeps_its_spelling() {
+    for (source, expected) in [
+        ("v{{ v }}-{{ k }}-{{ v * 2 }}", "v1.10-1e3-2.2"),
+        ("{{ 'v' ~ v ~ '/' ~ params['k'] }}", "v1.10/1e3"),
+        ("{{ v if v > 1 else 0 }}", "1.10"),
+        ("{{ gone | default(v) | string | replace('.', '_') }}", "1_10"),
+        ("{{ zero or v }}", "1.10"),
+        ("{% for n in all if n < 11 -%} {{ n }};{%- endfor %}", "10.50;1.10;2;"),
+        ("{{ all + [long] }}", "[10.50,1.10,2,0.12345678901234567890123]"),
+        ("{{ lines | sort(attribute='p') | map(attribute='p') | join(' ') }}", "9.90 10.50"),
+        ("{{ lines | selectattr('p', 'gt', 10) | map(attribute='p') | first }}", "10.50"),
+        (
+            "{# a > b #}{% raw %}{{ a > b }}{% endraw %} a > b {{ 'a > \\' b' }}",
+            "{{ a > b }} a > b a > ' b",
+        ),
+    ] {
+        let value = template(source).value(&context(SPELLED)).unwrap();
+        assert_eq!(json::to_text(&value), expected, "{source}");
+    }
+}
+
+#[test]
+fn a_number_is_compared_and_computed_with_however_it_is_spelled() {
+    for source in [
+        "v == 1.1 and 1.1 == v and v != 1 and 1 < v < 2 and k >= 1e+3 and v > 1e-3",
+        "not zero and zero == 0 and not (zero | bool) and long > 0.1 and long < v",
+        "v in [1.1] and 1.1 in all and v not in [2] and 3 not in all and all == [10.5, 1.1, 2]",
+        "k + k == 2000 and k / 8 == 125 and k // 3 == 333 and k % 3 == 1 and 2 ** zero == 1",
+        "-v == -1.1 and 1 - -k == 1001 and -lines[0].p | abs == 10.5 and o.in * 2 == 5",
+        "(zero or v) > 1 and gone | default(k) > 999 and (v, 2) == (1.1, 2) and o == {'in': 2.5}",
+        "k | int == 1000 and v | float == 1.1 and v | round == 1 and '%.2f' | format(v) == '1.10'",
+        "all | min == 1.1 and all | max == 10.5 and all | sort == [1.1, 2, 10.5]",
+        "[k, zero] | sum == 1000 and [v, 1.1] | unique | length == 1",
+        "v is number and v is not string and v is gt(1) and v is not lt -1 and v is in([1.1]) and v is not in [2]",
+        "all | map('int') | list == [10, 1, 2] and v | tojson(indent=1) == '1.1'",
+    ] {
+        let context = context(SPELLED);
+        assert_eq!(Condition::parse(source).unwrap().holds(&context), Ok(true), "{source}");
+        let text = template(&format!("{{% if {source} %}}yes{{% endif %}}")).text(&context);
+        assert_eq!(text.as_deref(), Ok("yes"), "{source}");
+    }
+}
+
+#[test]
+fn unix_time_takes_the_unit_that_it_is_told() {
+    let context = context(r#"{"n": 157766400000, "text": "-1.5", "no": null}"#);
+    let all = "{{ [n | unix_time('ms'), text | unix_time('s'), no | unix_time('s')] }}";
+    assert_eq!(
+        template(all).value(&context),
+        Ok(json!(["1975-01-01T00:00:00Z", "1969-12-31T23:59:58.5Z", null]))
+    );
+    assert!(template("{{ n | unix_time('days') }}").value(&context).is_err());
+}
+
 #[test]
 fn an_unknown_name_fails_without_quoting_the_text_around_it() {
     for source in ["{{ gone }}", "hunter2 {{ gone }}", "{{ gone.deeper }}", "{{ gone + 1 }}"] {

@@ -11,8 +11,9 @@ use syncfleet_shared::{
     config::{Column, Upsert},
     failure::Failure,
     json::Map,
-    sql::{Rejection, SqlError},
+    sql::{Doubts, Rejection, SqlError},
     template::Context,
+    time::Reading,
 };
 
 use super::{
@@ -24,16 +25,20 @@ use super::{
 /// One column of a page, spelled for PostgreSQL.
 type Cells<'r> = Vec<Option<Cow<'r, str>>>;
 
+const ROUNDED_KEY: &str = "is a key with fewer decimal places than its values, so rows whose keys \
+    round alike become one. Widen it, or make it plain numeric";
+
 /// Writes the pages of one sync.
 pub struct Upserter {
     upsert: Upsert,
     table: Mutex<Option<Arc<Table>>>,
+    doubts: Doubts,
 }
 
 impl Upserter {
     /// The table is not looked at until the first page.
     pub fn new(upsert: &Upsert) -> Self {
-        Self { upsert: upsert.clone(), table: Mutex::default() }
+        Self { upsert: upsert.clone(), table: Mutex::default(), doubts: Doubts::default() }
     }
 
     /// Inserts the new rows and updates the changed ones.
@@ -48,8 +53,13 @@ impl Upserter {
         }
         let table = self.table(conn).await?;
         let columns = self.upsert.columns.iter().zip(&table.targets);
-        let page = columns.map(|((_, column), target)| cells(column, target, rows, context));
-        let page = page.collect::<Result<Vec<_>, _>>()?;
+        let page = columns.map(|((_, column), target)| {
+            let (cells, reading) = cells(column, target, rows, context)?;
+            self.doubts
+                .warn(format_args!("column `{}` of `{}`", target.name, table.name()), &reading);
+            Ok(cells)
+        });
+        let page = page.collect::<Result<Vec<_>, Failure>>()?;
         let query = sqlx::query(AssertSqlSafe(Arc::clone(&table.statement))).persistent(false);
         let outcome = page.iter().fold(query, |query, cells| query.bind(cells)).execute(conn).await;
         outcome.map(drop).map_err(|error| self.explain(error, &table, &page))
@@ -114,35 +124,44 @@ fn value<'r>(
     })
 }
 
+/// A column's cells, and what was guessed about them.
 fn cells<'r>(
     column: &Column,
     target: &Target,
     rows: &[&'r Value],
     context: &Context,
-) -> Result<Cells<'r>, Failure> {
-    let cell = |index: usize, row: &'r Value| {
+) -> Result<(Cells<'r>, Reading), Failure> {
+    let is_own = matches!(column, Column::Template(template) if !template.uses("row"));
+    let mut reading = Reading { is_own, ..Reading::default() };
+    let mut cell = |index: usize, row: &'r Value| {
         let located = |cause: &str| {
             format!("column `{}` of row {}: {cause}: {}", target.name, index + 1, excerpt(row))
         };
         let value = value(column, row, context)
             .map_err(|failure| Failure::new(failure.category, located(&failure.message)))?;
         let spelled = match value {
-            Cow::Borrowed(value) => target.cast.spell(value),
-            Cow::Owned(value) => {
-                target.cast.spell(&value).map(|text| text.map(|text| text.into_owned().into()))
-            }
+            Cow::Borrowed(value) => target.cast.spell(value, &mut reading),
+            Cow::Owned(value) => target
+                .cast
+                .spell(&value, &mut reading)
+                .map(|text| text.map(|text| text.into_owned().into())),
         };
         match spelled {
             Ok(None) if target.is_key => Err(wrong(located("a key cannot be null"))),
             spelled => spelled.map_err(|cause| wrong(located(&cause))),
         }
     };
-    match (column, rows.first()) {
-        (Column::Template(template), Some(first)) if !template.uses("row") => {
-            Ok(vec![cell(0, first)?; rows.len()])
-        }
-        _ => rows.iter().enumerate().map(|(index, row)| cell(index, row)).collect(),
-    }
+    let cells: Cells = match rows.first() {
+        Some(first) if is_own => vec![cell(0, first)?; rows.len()],
+        _ => rows
+            .iter()
+            .enumerate()
+            .map(|(index, row)| cell(index, row))
+            .collect::<Result<_, _>>()?,
+    };
+    let is_rounded = target.is_key && cells.iter().flatten().any(|cell| target.cast.rounds(cell));
+    reading.doubts.extend(is_rounded.then_some(ROUNDED_KEY));
+    Ok((cells, reading))
 }
 
 /// Names the columns that may hold the value that PostgreSQL refused.
