@@ -40,6 +40,7 @@ mod rollouts;
 mod schedules;
 mod sync_model;
 mod syncs;
+mod times;
 mod topologies;
 mod upgrade;
 mod upserts;
