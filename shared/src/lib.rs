@@ -3,7 +3,9 @@
 pub mod config;
 pub mod entry;
 pub mod failure;
+mod fit;
 mod health;
+mod incarnation;
 pub mod json;
 pub mod limits;
 mod locked;
@@ -22,5 +24,6 @@ pub mod telemetry;
 pub mod template;
 pub mod time;
 
+pub use fit::Misfit;
 pub use locked::locked;
 pub use stores::{StoreError, Stores};

@@ -23,6 +23,7 @@ mod demo;
 mod exact_values;
 mod examples;
 mod faults;
+mod fit;
 mod follow_ups;
 mod football;
 mod guarantees;

@@ -62,13 +62,14 @@ pub struct Link {
     failed_at: std::sync::Mutex<Option<Instant>>,
     /// The seed that carries the wake channel. Moves on when one fails.
     preferred: AtomicUsize,
-    health: Arc<Health>,
+    pub health: Arc<Health>,
 }
 
 impl Link {
-    /// Changes whenever the connection is replaced.
-    pub async fn generation(self: &Arc<Self>) -> Result<u64, RedisError> {
-        Ok(self.connected().await?.generation)
+    /// The connection's generation, which changes whenever it is replaced, and its node.
+    pub async fn primary(self: &Arc<Self>) -> Result<(u64, Node), RedisError> {
+        let current = self.connected().await?;
+        Ok((current.generation, current.node))
     }
 
     pub fn new(address: Address, timeout: Duration, health: Arc<Health>) -> Self {
@@ -196,7 +197,7 @@ impl Link {
     }
 
     fn note(&self, error: &RedisError) {
-        if code(error) != Some("NOSCRIPT") {
+        if !matches!(code(error), Some("NOSCRIPT" | "UNHELD")) {
             *locked(&self.failed_at) = Some(Instant::now());
             self.health.failed(error);
         }

@@ -6,6 +6,8 @@ use redis::{Cmd, FromRedisValue};
 
 use super::{Redis, RedisError};
 
+const READ_ONLY: &str = "#!lua flags=no-writes";
+
 pub struct Script {
     source: &'static str,
     hash: OnceLock<String>,
@@ -41,8 +43,13 @@ impl Redis {
         provider: &str,
         arguments: impl Fn(&mut Cmd),
     ) -> Result<T, RedisError> {
+        let reads = self.reads.as_ref().filter(|_| script.source.starts_with(READ_ONLY));
         self.evaluate(script, provider, arguments, |command| async move {
-            self.link.query(&command).await
+            match reads {
+                // Boxed, or every transition's future would have room for a pool's.
+                Some(reads) => Box::pin(reads.query(&self.link, provider, &command)).await,
+                None => self.link.query(&command).await,
+            }
         })
         .await
     }
@@ -55,8 +62,14 @@ impl Redis {
         provider: &str,
         arguments: impl Fn(&mut Cmd),
     ) -> Result<Option<T>, RedisError> {
-        let Some(generation) = crate::locked(&self.restored).get(provider).copied() else {
+        let restored = crate::locked(&self.restored).get(provider).cloned();
+        let Some((generation, from)) = restored.filter(|(_, from)| *from == self.incarnation.get())
+        else {
             return Ok(None);
+        };
+        let arguments = |command: &mut Cmd| {
+            arguments(command);
+            command.arg(&*from);
         };
         self.evaluate(script, provider, arguments, |command| async move {
             self.link.query_over(generation, &command).await
@@ -86,7 +99,26 @@ impl Redis {
             }
             reply => reply,
         };
+        let reply = reply.map_err(|error| match error {
+            RedisError::Command(error) if error.code() == Some("UNHELD") => RedisError::Unheld,
+            error => error,
+        });
         reply.inspect_err(|_| _ = crate::locked(&self.restored).remove(provider))
+    }
+
+    /// Runs a script that includes `ours`, and so touches nothing unless our database holds the keys.
+    pub(super) async fn run_as_holder<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        provider: &str,
+        arguments: impl Fn(&mut Cmd),
+    ) -> Result<T, RedisError> {
+        let incarnation = self.incarnation.get();
+        self.run(script, provider, |command| {
+            arguments(command);
+            command.arg(&*incarnation);
+        })
+        .await
     }
 }
 

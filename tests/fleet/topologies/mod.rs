@@ -5,4 +5,5 @@ mod closed;
 mod database_url;
 mod engine;
 mod failover;
+mod reads;
 mod servers;
