@@ -4,7 +4,7 @@ use std::{fmt::Display, io::Write};
 
 /// Text from params or providers, with whatever could steer a terminal spelled out.
 pub fn printable(text: &str) -> String {
-    syncfleet_shared::telemetry::Printable(text).to_string()
+    syncfleet_shared::observe::telemetry::Printable(text).to_string()
 }
 
 /// JSON may leave some of what steers a terminal unescaped, though only inside its strings.

@@ -1,29 +1,17 @@
-//! What workers and coordinators have in common: the config, the model and the two stores.
+//! What workers and coordinators have in common, in layers that each use only those before them:
+//! `model`, `value`, `user_sql`, `config`, `store`, `operations`, `observe`.
 
 pub mod config;
-pub mod entry;
-pub mod failure;
-mod fit;
-mod health;
-mod incarnation;
-pub mod json;
-pub mod limits;
 mod locked;
-pub mod metrics;
+pub mod model;
+pub mod observe;
 pub mod operations;
-pub mod postgres;
-pub mod redis;
-pub mod reports;
-pub mod retry;
-pub mod scope;
-pub mod settings;
 pub mod shutdown;
-pub mod sql;
-mod stores;
-pub mod telemetry;
-pub mod template;
-pub mod time;
+pub mod store;
+pub mod user_sql;
+pub mod value;
 
-pub use fit::Misfit;
-pub use locked::locked;
-pub use stores::{StoreError, Stores};
+pub use self::{
+    locked::locked,
+    store::{Misfit, StoreError, Stores},
+};

@@ -87,7 +87,7 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<(), Error> {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let _telemetry = syncfleet_shared::telemetry::init();
+    let _telemetry = syncfleet_shared::observe::telemetry::init();
     let outcome = tokio::runtime::Runtime::new().map_err(Error::failed).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli));
         // A read of standard input would otherwise keep the process alive.

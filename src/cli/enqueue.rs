@@ -12,8 +12,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use syncfleet_shared::{
     config::{Config, Task},
-    json,
     operations::{Batch, NewRun, Origin},
+    value::json,
 };
 use tokio::sync::mpsc;
 

@@ -6,8 +6,7 @@ use syncfleet_shared::{
     StoreError,
     config::{ConfigError, UnknownName},
     operations::OperationError,
-    postgres::PostgresError,
-    redis::RedisError,
+    store::{postgres::PostgresError, redis::RedisError},
 };
 
 #[derive(Debug)]

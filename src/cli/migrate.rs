@@ -2,7 +2,7 @@
 
 use syncfleet_shared::{
     config::Config,
-    postgres::{
+    store::postgres::{
         Postgres,
         schema::{self, Script},
     },

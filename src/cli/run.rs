@@ -6,9 +6,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 use syncfleet_shared::{
     Stores,
-    json::{self, Map},
+    observe::reports::{self, Progress},
     operations::{self, NewRun, Origin},
-    reports::{self, Progress},
+    value::json::{self, Map},
 };
 
 use super::{Error, Global};

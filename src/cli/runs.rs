@@ -1,7 +1,7 @@
 //! `syncfleet runs`: the history, newest first.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use syncfleet_shared::reports::{self, Limit, Run, RunFilter, RunState};
+use syncfleet_shared::observe::reports::{self, Limit, Run, RunFilter, RunState};
 
 use super::{
     Error, Global,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Number;
-use syncfleet_shared::reports::{self, Attempt, Call, RunDetail, Time};
+use syncfleet_shared::observe::reports::{self, Attempt, Call, RunDetail, Time};
 
 use super::{
     Error, Global, runs,

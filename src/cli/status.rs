@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 use syncfleet_shared::{
-    Stores, json,
-    reports::{self, Limit, List, Provider, SyncFilter, SyncScope, Task, Waiting, Worker},
+    Stores,
+    observe::reports::{self, Limit, List, Provider, SyncFilter, SyncScope, Task, Waiting, Worker},
+    value::json,
 };
 
 use super::{

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use comfy_table::presets::NOTHING;
 use jiff::Timestamp;
 use serde::Serialize;
-use syncfleet_shared::reports::Time;
+use syncfleet_shared::observe::reports::Time;
 
 use super::Error;
 use crate::terminal::{cut, printable, printable_json, say};

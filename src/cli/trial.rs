@@ -6,11 +6,13 @@ use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 use syncfleet_shared::{
     config::{Config, Kind, Meaning, PagingStyle, RequestSpec, Task},
-    json::{self, Map},
-    postgres::Postgres,
-    sql::{Sql, SqlError},
-    template::Context,
-    time,
+    store::postgres::Postgres,
+    user_sql::{Sql, SqlError},
+    value::{
+        json::{self, Map},
+        template::Context,
+        time,
+    },
 };
 use syncfleet_worker::{
     call::{Caller, Outcome, Position, Preview, Reply, Request},

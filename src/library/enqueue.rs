@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 use sqlx::PgExecutor;
-use syncfleet_shared::postgres::runs;
+use syncfleet_shared::store::postgres::runs;
 
 use super::error::Error;
 

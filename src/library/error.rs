@@ -3,8 +3,8 @@
 use std::fmt;
 
 use syncfleet_shared::{
-    failure::{Category, Failure},
-    postgres::PostgresError,
+    model::failure::{Category, Failure},
+    store::postgres::PostgresError,
 };
 use syncfleet_worker::job::write_failure;
 

@@ -4,8 +4,8 @@ use std::fmt::{self, Display};
 
 use serde::{Serialize, de::DeserializeOwned};
 use syncfleet_shared::{
-    failure::{Category, Failure},
-    json,
+    model::failure::{Category, Failure},
+    value::json,
 };
 use syncfleet_worker::call;
 

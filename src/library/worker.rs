@@ -6,8 +6,9 @@ use serde::{Serialize, de::DeserializeOwned};
 use syncfleet_shared::{
     Stores,
     config::Config,
-    failure::{Category, Failure},
-    shutdown, telemetry,
+    model::failure::{Category, Failure},
+    observe::telemetry,
+    shutdown,
 };
 use syncfleet_worker::{Options, job::Handler};
 use tokio_util::sync::CancellationToken;

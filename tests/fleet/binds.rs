@@ -2,9 +2,11 @@
 
 use sqlx::{Connection, Executor, PgConnection, postgres::PgConnectOptions};
 use syncfleet_shared::{
-    json::{parse_stored, to_json},
-    sql::{Sql, SqlError},
-    template::Context,
+    user_sql::{Sql, SqlError},
+    value::{
+        json::{parse_stored, to_json},
+        template::Context,
+    },
 };
 
 use crate::support::*;

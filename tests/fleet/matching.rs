@@ -10,11 +10,11 @@ use sqlx::Executor;
 use syncfleet_shared::{
     Stores,
     config::Config,
-    json::parse_stored,
     operations::{
         OperationError,
         offers::{self, NewOffer},
     },
+    value::json::parse_stored,
 };
 
 use crate::support::*;
@@ -320,7 +320,7 @@ async fn the_operations_say_what_they_refuse_and_list_what_waits() {
         first.iter().chain(&rest).map(|offer| (&*offer.id, offer.data.get())).collect();
     assert_eq!(open, [("a", "[36893488147419103233]"), ("b", "[36893488147419103233]")]);
     let uncertain =
-        syncfleet_shared::postgres::offers::uncertain(&stores.postgres, 9).await.unwrap();
+        syncfleet_shared::store::postgres::offers::uncertain(&stores.postgres, 9).await.unwrap();
     let uncertain: Vec<_> = uncertain.iter().map(|offer| (offer.run_id, &offer.id)).collect();
     assert_eq!(json!(uncertain), json!([[run["id"], "paired"], [run["id"], "unknown"]]));
 }

@@ -5,7 +5,7 @@ use std::{collections::HashSet, fs};
 use futures_util::future::join_all;
 use sha2::{Digest, Sha256};
 use sqlx::{Executor, PgConnection};
-use syncfleet_shared::postgres::{
+use syncfleet_shared::store::postgres::{
     Postgres,
     schema::{self, Fit},
 };

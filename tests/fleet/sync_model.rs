@@ -8,11 +8,12 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use syncfleet_shared::{
     Stores,
     config::{Config, Priority},
-    entry::parse_member,
-    limits::Limits,
+    model::{entry::parse_member, limits::Limits},
     operations::{self, NewRun, OperationError, Origin},
-    postgres::entries,
-    redis::{Claim, Claimed, Due, Settlement},
+    store::{
+        postgres::entries,
+        redis::{Claim, Claimed, Due, Settlement},
+    },
 };
 
 use crate::support::*;

@@ -3,7 +3,7 @@
 use sqlx::Executor;
 use syncfleet_shared::{
     config::{Column, Upsert},
-    json::{Path, parse_stored},
+    value::json::{Path, parse_stored},
 };
 use syncfleet_worker::write::Upserter;
 

@@ -8,8 +8,8 @@ use std::{
 use syncfleet_shared::{
     StoreError,
     config::Priority,
-    entry::parse_member,
-    redis::{Claim, Claimed},
+    model::entry::parse_member,
+    store::redis::{Claim, Claimed},
 };
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use sqlx::{postgres::PgArguments, query::QueryAs};
-use syncfleet_shared::failure::{Category, Failure};
+use syncfleet_shared::model::failure::{Category, Failure};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -135,7 +135,7 @@ impl From<Row> for Committed {
             _ => Verdict::Fenced,
         };
         if verdict == Verdict::Fenced {
-            syncfleet_shared::metrics::fenced_write();
+            syncfleet_shared::observe::metrics::fenced_write();
         }
         Self { verdict, saves: saves.unwrap_or(0), due, touched: touched.unwrap_or_default() }
     }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 use syncfleet_shared::{
     Stores,
     config::{Task, Work},
-    metrics::TaskMetrics,
+    observe::metrics::TaskMetrics,
 };
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};

@@ -17,8 +17,10 @@ use syncfleet_shared::{
     StoreError,
     config::Priority,
     locked,
-    postgres::budgets,
-    redis::{Admission, Ask, CallReport},
+    store::{
+        postgres::budgets,
+        redis::{Admission, Ask, CallReport},
+    },
 };
 use tokio::{
     sync::{Notify, oneshot},
@@ -169,7 +171,7 @@ pub async fn serve(engine: Arc<Engine>, queue: Arc<Queue>) {
             // Nothing counts these calls, and one success says as much as a hundred in a row.
             reports.iter_mut().for_each(|report| (report.ticket, report.usage) = (None, None));
             reports.dedup_by(|a, b| {
-                a == b && a.breaker != Some(syncfleet_shared::redis::Heard::Failure)
+                a == b && a.breaker != Some(syncfleet_shared::store::redis::Heard::Failure)
             });
         }
         let admissions = loop {

@@ -5,7 +5,7 @@
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use futures_util::future::join_all;
-use syncfleet_shared::{Stores, redis::RedisError};
+use syncfleet_shared::{Stores, store::redis::RedisError};
 use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 

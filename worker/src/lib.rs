@@ -21,7 +21,7 @@ pub mod write;
 
 use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 
-use syncfleet_shared::{StoreError, Stores, config::ConfigError, postgres::presence::leave};
+use syncfleet_shared::{StoreError, Stores, config::ConfigError, store::postgres::presence::leave};
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -70,7 +70,7 @@ pub async fn run(
         Some(usable) => usable?,
         None => return Ok(()),
     }
-    syncfleet_shared::settings::log(&engine.stores.config);
+    syncfleet_shared::observe::settings::log(&engine.stores.config);
     shutdown.run_until_cancelled(presence::arrive(&engine)).await;
 
     // Dropping the set ends these, however this function returns.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use syncfleet_shared::{
+use syncfleet_shared::store::{
     postgres::{
         PostgresError,
         presence::{self, INTERVAL, Presence},

@@ -10,7 +10,7 @@ use std::{
 };
 
 use axum::{Router, extract::State, http::StatusCode, routing::get};
-use syncfleet_shared::{StoreError, Stores, locked, metrics};
+use syncfleet_shared::{StoreError, Stores, locked, observe::metrics};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 

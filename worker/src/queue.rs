@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use syncfleet_shared::{
     config::{Config, Priority, Task},
-    limits::Limits,
     locked,
-    metrics::ProviderMetrics,
+    model::limits::Limits,
+    observe::metrics::ProviderMetrics,
 };
 use tokio::sync::Notify;
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use syncfleet_shared::redis::{Due, Settlement};
+use syncfleet_shared::store::redis::{Due, Settlement};
 use tokio::time::sleep;
 
 use crate::{

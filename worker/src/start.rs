@@ -9,7 +9,10 @@ use std::{
 use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use syncfleet_shared::{entry::Role, postgres::PostgresError, redis::Due};
+use syncfleet_shared::{
+    model::entry::Role,
+    store::{postgres::PostgresError, redis::Due},
+};
 use tokio::time::sleep;
 use uuid::Uuid;
 

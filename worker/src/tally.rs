@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use syncfleet_shared::metrics::samples::STEP;
+use syncfleet_shared::observe::metrics::samples::STEP;
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::engine::Engine;

@@ -10,7 +10,7 @@ use axum::{
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-use syncfleet_shared::{Stores, json};
+use syncfleet_shared::{Stores, value::json};
 use tokio::time::{Instant, timeout_at};
 
 use super::problem::Problem;

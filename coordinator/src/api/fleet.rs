@@ -5,8 +5,10 @@ use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
     config::{DEFAULT_PROVIDER, UnknownName},
+    observe::reports::{
+        self, AuditEntry, Limit, List, Provider, SyncFilter, SyncScope, Task, Worker,
+    },
     operations,
-    reports::{self, AuditEntry, Limit, List, Provider, SyncFilter, SyncScope, Task, Worker},
 };
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};

@@ -4,8 +4,9 @@ use axum::{Json, extract::State, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use syncfleet_shared::{
-    Stores, json,
+    Stores,
     operations::offers::{self, NewOffer},
+    value::json,
 };
 use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::extract::State;
-use syncfleet_shared::{StoreError, Stores, metrics};
+use syncfleet_shared::{StoreError, Stores, observe::metrics};
 use tokio::time::timeout;
 use utoipa_axum::{router::OpenApiRouter, routes};
 

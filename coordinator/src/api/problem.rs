@@ -9,8 +9,8 @@ use axum::{
 };
 use serde::Serialize;
 use syncfleet_shared::{
-    StoreError, config::UnknownName, failure::clipped, operations::OperationError,
-    postgres::PostgresError,
+    StoreError, config::UnknownName, model::failure::clipped, operations::OperationError,
+    store::postgres::PostgresError,
 };
 use utoipa::ToSchema;
 

@@ -12,8 +12,8 @@ use serde_json::{Map, Value, value::RawValue};
 use syncfleet_shared::{
     Stores,
     config::{Kind, Task},
+    observe::reports::{self, List, Run, RunDetail, RunFilter},
     operations::{self, CallKey, Creation, NewRun, Origin},
-    reports::{self, List, Run, RunDetail, RunFilter},
 };
 use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};

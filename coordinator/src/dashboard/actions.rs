@@ -4,9 +4,10 @@ use axum::{extract::State, response::Redirect};
 use maud::html;
 use serde_json::Value;
 use syncfleet_shared::{
-    Stores, json,
+    Stores,
+    observe::reports::Limit,
     operations::{self, CallKey, NewRun, OperationError, Origin},
-    reports::Limit,
+    value::json,
 };
 
 use super::{

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use maud::{Markup, Render, html};
 use serde_json::Number;
 use syncfleet_shared::{
-    json,
-    reports::{Cause, ExactJson, Reason, Run, Time, Waiting},
+    observe::reports::{Cause, ExactJson, Reason, Run, Time, Waiting},
+    value::json,
 };
 
 use super::{session::Session, words};

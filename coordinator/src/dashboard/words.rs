@@ -1,6 +1,6 @@
 //! Numbers, durations and addresses as text.
 
-pub use syncfleet_shared::failure::clipped;
+pub use syncfleet_shared::model::failure::clipped;
 use url::form_urlencoded;
 
 /// Such as `1,204`.

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use syncfleet_shared::{StoreError, Stores, postgres::offers};
+use syncfleet_shared::{StoreError, Stores, store::postgres::offers};
 
 pub const INTERVAL: Duration = Duration::from_millis(100);
 

@@ -10,7 +10,7 @@ mod service;
 
 use std::time::Duration;
 
-use syncfleet_shared::{StoreError, Stores, metrics::samples::STEP, operations};
+use syncfleet_shared::{StoreError, Stores, observe::metrics::samples::STEP, operations};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{rescan::Rescan, retention::Retention, scheduler::Scheduler, service::Every};
@@ -21,7 +21,7 @@ pub async fn run(stores: Stores, shutdown: CancellationToken) -> Result<(), Stor
         return Ok(());
     };
     usable?;
-    syncfleet_shared::settings::log(&stores.config);
+    syncfleet_shared::observe::settings::log(&stores.config);
 
     // Ends the waiting jobs of runs that were too large to stop in one transaction.
     let sweep = |stores| async move { operations::sweep(&stores).await };

@@ -10,9 +10,11 @@ use std::{
 
 use syncfleet_shared::{
     StoreError, Stores,
-    entry::{Entry, parse_member},
-    postgres::{entries, rescan},
-    redis::{Snapshot, Whereabouts},
+    model::entry::{Entry, parse_member},
+    store::{
+        postgres::{entries, rescan},
+        redis::{Snapshot, Whereabouts},
+    },
 };
 
 use super::service::{Pass, Service};

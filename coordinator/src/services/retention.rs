@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use syncfleet_shared::{StoreError, Stores, postgres::retention};
+use syncfleet_shared::{StoreError, Stores, store::postgres::retention};
 
 use super::{
     scheduler::Scheduled,

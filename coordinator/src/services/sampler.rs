@@ -1,6 +1,6 @@
 //! The sampler: notes each provider's backlog for the charts, and deletes old samples.
 
-use syncfleet_shared::{StoreError, Stores, postgres::samples};
+use syncfleet_shared::{StoreError, Stores, store::postgres::samples};
 
 pub async fn pass(stores: Stores) -> Result<usize, StoreError> {
     samples::delete_old(&stores.postgres).await?;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use rand::RngExt;
-use syncfleet_shared::{StoreError, Stores, metrics};
+use syncfleet_shared::{StoreError, Stores, observe::metrics};
 use tokio::time::sleep;
 use tracing::Instrument;
 

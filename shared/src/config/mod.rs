@@ -34,7 +34,7 @@ pub use units::parse_duration;
 pub use variables::Secret;
 pub(crate) use variables::{Piece, typed};
 
-use crate::json::Map;
+use crate::value::json::Map;
 
 #[derive(Clone)]
 pub struct Config {

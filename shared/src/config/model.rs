@@ -8,12 +8,16 @@ use serde_json::Value;
 
 use super::{Schedule, Secret};
 use crate::{
-    failure::Category,
-    json,
-    limits::Limits,
-    retry::{FastRetry, SlowRetry},
-    sql::Sql,
-    template::{Condition, JsonTemplate, Template},
+    model::{
+        failure::Category,
+        limits::Limits,
+        retry::{FastRetry, SlowRetry},
+    },
+    user_sql::Sql,
+    value::{
+        json,
+        template::{Condition, JsonTemplate, Template},
+    },
 };
 
 /// Stands in as the provider of tasks that have none.

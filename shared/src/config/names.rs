@@ -1,7 +1,7 @@
 //! Checks that every name in a task's templates and SQL will have a value.
 
 use super::{Body, Column, Config, Kind, Problem, Task, Work, suggest};
-use crate::{sql::Sql, template::JsonTemplate};
+use crate::{user_sql::Sql, value::template::JsonTemplate};
 
 const EVERYWHERE: [&str; 4] = ["params", "run_id", "started_at", "idempotency_key"];
 const IN_SQL: [&str; 4] = ["status", "result", "usage", "error"];

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Config, Kind, Schedule, Task, suggest};
-use crate::json::{self, Map};
+use crate::value::json::{self, Map};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ParamsError {

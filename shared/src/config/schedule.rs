@@ -8,7 +8,7 @@ use croner::{
 };
 use jiff::{Timestamp, tz::TimeZone};
 
-use crate::{json::Map, sql::Sql};
+use crate::{user_sql::Sql, value::json::Map};
 
 #[derive(Clone, Debug)]
 pub struct Schedule {

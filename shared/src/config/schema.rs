@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::keys::{ROOT, Shape};
-use crate::json::Map;
+use crate::value::json::Map;
 
 pub fn json_schema() -> Value {
     let mut schema = describe(&ROOT);

@@ -4,11 +4,12 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    failure::Category,
-    json,
-    limits::Rate,
-    retry::{FastRetry, SlowRetry},
-    template::Context,
+    model::{
+        failure::Category,
+        limits::Rate,
+        retry::{FastRetry, SlowRetry},
+    },
+    value::{json, template::Context},
 };
 
 const API: &str = "[provider.api]\nurl = 'http://127.0.0.1:1'\n";

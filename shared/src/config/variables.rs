@@ -233,7 +233,9 @@ fn opens_reference(text: &str) -> bool {
 /// A variable's text as the number or boolean that it spells, if it spells one exactly.
 pub(crate) fn typed(text: String) -> Value {
     match serde_json::from_str(&text) {
-        Ok(value @ (Value::Number(_) | Value::Bool(_))) if crate::json::to_json(&value) == text => {
+        Ok(value @ (Value::Number(_) | Value::Bool(_)))
+            if crate::value::json::to_json(&value) == text =>
+        {
             value
         }
         _ => Value::String(text),

@@ -3,7 +3,7 @@
 use super::{OperationError, Result};
 use crate::{
     StoreError, Stores,
-    postgres::{audit, cancel},
+    store::postgres::{audit, cancel},
 };
 
 /// Cancels a run. One that is already cancelled, or being cancelled, is no error.

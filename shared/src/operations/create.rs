@@ -4,8 +4,8 @@ use super::{OperationError, Result, route};
 use crate::{
     Stores,
     config::{Kind, Task},
-    entry::Entry,
-    postgres::{
+    model::entry::Entry,
+    store::postgres::{
         PostgresError, Tx, audit,
         runs::{self, Creation, NewRun, Origin},
     },

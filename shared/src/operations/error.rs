@@ -1,6 +1,6 @@
 //! Why an operation was refused, or failed.
 
-use crate::{StoreError, postgres::PostgresError};
+use crate::{StoreError, store::postgres::PostgresError};
 
 pub type Result<T, E = OperationError> = std::result::Result<T, E>;
 

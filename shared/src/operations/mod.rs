@@ -17,4 +17,4 @@ pub use pause::{pause, resume};
 pub use retry::{CallKey, doubtful_retries, retry, retry_task};
 pub use route::route;
 
-pub use crate::postgres::runs::{Creation, NewRun, Origin};
+pub use crate::store::postgres::runs::{Creation, NewRun, Origin};

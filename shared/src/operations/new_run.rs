@@ -6,10 +6,8 @@ use serde_json::{Map, Value, json};
 use super::{OperationError, Result};
 use crate::{
     config::{Config, Kind, ParamsError, Task},
-    json,
-    postgres::runs::NewRun,
-    scope,
-    template::Context,
+    store::postgres::runs::NewRun,
+    value::{json, scope, template::Context},
 };
 
 const MAX_KEY_BYTES: usize = 1000;

@@ -1,11 +1,11 @@
 //! Making, withdrawing and listing the offers of a `[match]`.
 
 use super::{OperationError, Result};
-pub use crate::postgres::offers::{NewOffer, OpenOffer};
+pub use crate::store::postgres::offers::{NewOffer, OpenOffer};
 use crate::{
     Stores,
     config::{Match, UnknownName},
-    postgres::{PostgresError, offers},
+    store::postgres::{PostgresError, offers},
 };
 
 /// Says whether the offer is new. One whose id is already open or paired changes nothing.

@@ -4,7 +4,7 @@ use super::{OperationError, Result};
 use crate::{
     Stores,
     config::DEFAULT_PROVIDER,
-    postgres::{Tx, audit, budgets, pauses},
+    store::postgres::{Tx, audit, budgets, pauses},
 };
 
 /// A paused provider admits no call. A paused task starts no job.

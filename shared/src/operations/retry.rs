@@ -3,7 +3,7 @@
 use super::{OperationError, Result};
 use crate::{
     Stores,
-    postgres::{Tx, audit, retry},
+    store::postgres::{Tx, audit, retry},
 };
 
 /// Which `Idempotency-Key` an action's new run sends. A sync's always has its own.

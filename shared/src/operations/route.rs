@@ -5,12 +5,12 @@ use serde_json::Value;
 use crate::{
     StoreError, Stores,
     config::{Kind, Task},
-    failure::{Category, Failure},
-    json,
-    postgres::{
+    model::failure::{Category, Failure},
+    store::postgres::{
         routing::{self, Accepted, Unrouted},
         runs::NewRun,
     },
+    value::json,
 };
 
 /// Routes one batch of each task's runs, and returns how many that were.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use sqlx::PgConnection;
 use syncfleet_shared::{
     config::{Config, Problem, Task, suggest},
-    postgres::{Postgres, PostgresError},
-    sql::{Sql, SqlError},
+    store::postgres::{Postgres, PostgresError},
+    user_sql::{Sql, SqlError},
 };
 use syncfleet_worker::write::Upserter;
 

@@ -8,7 +8,7 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::Value;
-use syncfleet_shared::json::to_text;
+use syncfleet_shared::value::json::to_text;
 
 pub type Parameters = BTreeMap<String, String>;
 

@@ -1,7 +1,7 @@
 //! What the demo reads back from PostgreSQL.
 
 use sqlx::{AssertSqlSafe, PgConnection};
-use syncfleet_shared::reports::{Totals, totals};
+use syncfleet_shared::observe::reports::{Totals, totals};
 
 use super::{archive::Season, error::Error};
 

@@ -10,8 +10,8 @@ use std::{path::Path, sync::Arc};
 
 use syncfleet_shared::{
     config::{Config, Task},
-    failure::Failure,
-    template::Context,
+    model::failure::Failure,
+    value::template::Context,
 };
 use syncfleet_worker::call::{Caller, Exchange, Outcome, Position, Reply, Request};
 

@@ -1,4 +1,4 @@
-use syncfleet_shared::failure::Category;
+use syncfleet_shared::model::failure::Category;
 
 use super::*;
 

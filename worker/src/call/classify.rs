@@ -9,8 +9,8 @@ use reqwest::header::HeaderMap;
 use serde_json::{Map, Value};
 use syncfleet_shared::{
     config::{Meaning, Rule},
-    failure::{Category, Failure},
-    template::Context,
+    model::failure::{Category, Failure},
+    value::template::Context,
 };
 
 use super::retry_after;

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use reqwest::header::{AUTHORIZATION, HeaderMap};
 use syncfleet_shared::{
     config::{Provider, Secret},
-    failure::Failure,
+    model::failure::Failure,
 };
 use url::Url;
 

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName, LOCATION};
 use syncfleet_shared::{
     config::{Kind, Meaning, PagingStyle, Task, Work},
-    failure::{Category, Failure},
-    json,
+    model::failure::{Category, Failure},
+    value::json,
 };
 
 use super::{

@@ -25,7 +25,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::Value;
 use syncfleet_shared::{
     config::{Meaning, Provider, SizeLimits, Task},
-    failure::{Category, Failure},
+    model::failure::{Category, Failure},
 };
 
 use self::{

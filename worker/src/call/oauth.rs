@@ -12,8 +12,8 @@ use reqwest::{
 use serde_json::Value;
 use syncfleet_shared::{
     config::OAuth,
-    failure::{Category, Failure},
-    json,
+    model::failure::{Category, Failure},
+    value::json,
 };
 use tokio::sync::Mutex;
 

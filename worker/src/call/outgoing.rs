@@ -11,7 +11,7 @@ use reqwest::{
 use serde::Serialize;
 use syncfleet_shared::{
     config::{Provider, Secret, Task},
-    failure::Failure,
+    model::failure::Failure,
 };
 use url::Url;
 

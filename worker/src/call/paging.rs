@@ -8,9 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use syncfleet_shared::{
     config::{Meaning, PagingStyle, SizeLimits, Task},
-    failure::{Category, Failure},
-    json::{self, Path},
-    template::Context,
+    model::failure::{Category, Failure},
+    value::{
+        json::{self, Path},
+        template::Context,
+    },
 };
 
 use super::{

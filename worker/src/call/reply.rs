@@ -6,7 +6,7 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 use syncfleet_shared::{
     config::{Meaning, Provider, ResultSpec, Task},
-    json,
+    value::json,
 };
 
 use super::outgoing::Sent;

@@ -6,9 +6,11 @@ use reqwest::header::{CONTENT_LENGTH, HOST, HeaderName, HeaderValue, TRANSFER_EN
 use serde_json::Value;
 use syncfleet_shared::{
     config::{Body, RequestSpec, Task},
-    failure::Failure,
-    json,
-    template::{Context, JsonTemplate},
+    model::failure::Failure,
+    value::{
+        json,
+        template::{Context, JsonTemplate},
+    },
 };
 
 use super::{

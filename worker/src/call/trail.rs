@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use syncfleet_shared::json;
+use syncfleet_shared::value::json;
 
 /// Pages are compared by this many items, evenly spread, and their last.
 const SAMPLED_ITEMS: usize = 16;

@@ -10,7 +10,7 @@ use reqwest::{
 };
 use syncfleet_shared::{
     config::Provider,
-    failure::{Category, Failure},
+    model::failure::{Category, Failure},
 };
 use url::{Host, Url};
 

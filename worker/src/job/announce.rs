@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use syncfleet_shared::{config::Then, operations, postgres::entries};
+use syncfleet_shared::{config::Then, operations, store::postgres::entries};
 
 use super::Job;
 use crate::commit::{Committed, Event, Verdict};

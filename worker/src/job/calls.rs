@@ -9,10 +9,10 @@ use std::{
 use jiff::Timestamp;
 use syncfleet_shared::{
     config::{Kind, Work},
-    failure::{Category, Failure},
     locked,
-    redis::{Admission, CallReport, Heard},
-    telemetry::CallSpan,
+    model::failure::{Category, Failure},
+    observe::telemetry::CallSpan,
+    store::redis::{Admission, CallReport, Heard},
 };
 use tokio::time::sleep;
 

@@ -4,9 +4,11 @@ use jiff::Timestamp;
 use serde_json::{Value, value::RawValue};
 use syncfleet_shared::{
     config::Kind,
-    failure::{Category, Failure},
-    json::{self, Map},
-    template::Context,
+    model::failure::{Category, Failure},
+    value::{
+        json::{self, Map},
+        template::Context,
+    },
 };
 
 use super::Job;

@@ -6,9 +6,10 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 use syncfleet_shared::{
     config::Kind,
-    failure::{Category, Failure},
-    json, locked,
-    postgres::{PostgresError, Tx},
+    locked,
+    model::failure::{Category, Failure},
+    store::postgres::{PostgresError, Tx},
+    value::json,
 };
 use tokio::{
     sync::OwnedSemaphorePermit,

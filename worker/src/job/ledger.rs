@@ -3,7 +3,11 @@
 use std::sync::MutexGuard;
 
 use serde::{Deserialize, Serialize};
-use syncfleet_shared::{config::Kind, entry::Role, failure::Failure, locked};
+use syncfleet_shared::{
+    config::Kind,
+    locked,
+    model::{entry::Role, failure::Failure},
+};
 use tokio::time::Instant;
 
 use super::{Job, pages::Page};
@@ -119,7 +123,10 @@ impl Job {
         let committed = match self.clock.paused(self.engine.commits.submit(commit)).await {
             Some(Ok(committed)) => committed,
             Some(Err(objection)) => {
-                return Err(Failure::new(syncfleet_shared::failure::Category::Write, objection));
+                return Err(Failure::new(
+                    syncfleet_shared::model::failure::Category::Write,
+                    objection,
+                ));
             }
             None => self.stop(Stop::Shutdown).await,
         };

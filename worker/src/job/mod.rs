@@ -18,11 +18,13 @@ use std::{
 
 use syncfleet_shared::{
     config::{Kind, Task, Work},
-    entry::Role,
-    failure::{Category, Failure},
-    redis::{CallReport, Due},
-    retry::Delay,
-    telemetry::continue_trace,
+    model::{
+        entry::Role,
+        failure::{Category, Failure},
+        retry::Delay,
+    },
+    observe::telemetry::continue_trace,
+    store::redis::{CallReport, Due},
 };
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;

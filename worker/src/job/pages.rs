@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use syncfleet_shared::{
     config::{Kind, Meaning, RequestSpec},
-    failure::{Category, Failure},
-    template::Context,
+    model::failure::{Category, Failure},
+    value::template::Context,
 };
 
 use super::{

@@ -2,12 +2,14 @@
 
 use serde_json::Value;
 use syncfleet_shared::{
-    failure::{Category, Failure},
-    json::{self, Map},
-    postgres::Tx,
-    scope,
-    sql::Sql,
-    template::Context,
+    model::failure::{Category, Failure},
+    store::postgres::Tx,
+    user_sql::Sql,
+    value::{
+        json::{self, Map},
+        scope,
+        template::Context,
+    },
 };
 
 use super::{Done, Job, Writes, context::parse, transaction::WriteError};

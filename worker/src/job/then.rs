@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use syncfleet_shared::{
     config::Kind,
-    json::{self, Map},
-    postgres::{PostgresError, Tx},
-    template::Context,
+    store::postgres::{PostgresError, Tx},
+    value::{
+        json::{self, Map},
+        template::Context,
+    },
 };
 
 use super::{Job, transaction::WriteError};

@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use serde_json::Value;
 use syncfleet_shared::{
-    entry::Role,
-    failure::{Category, Failure},
     locked,
-    postgres::{PostgresError, Tx},
-    sql::{Sql, SqlError},
-    template::Context,
+    model::{
+        entry::Role,
+        failure::{Category, Failure},
+    },
+    store::postgres::{PostgresError, Tx},
+    user_sql::{Sql, SqlError},
+    value::template::Context,
 };
 use tokio::time::sleep;
 

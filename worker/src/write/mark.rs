@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use syncfleet_shared::{
     config::{Overlap, Watermark},
-    json,
+    value::json,
 };
 
 #[derive(Clone, Copy)]

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use sqlx::{PgConnection, Row, postgres::types::Oid};
 use syncfleet_shared::{
     config::Upsert,
-    failure::Failure,
-    sql::{SqlError, Type},
+    model::failure::Failure,
+    user_sql::{SqlError, Type},
 };
 
 use super::wrong;

@@ -9,11 +9,9 @@ use serde_json::Value;
 use sqlx::{AssertSqlSafe, PgConnection};
 use syncfleet_shared::{
     config::{Column, Upsert},
-    failure::Failure,
-    json::Map,
-    sql::{Doubts, Rejection, SqlError},
-    template::Context,
-    time::Reading,
+    model::failure::Failure,
+    user_sql::{Doubts, Rejection, SqlError},
+    value::{json::Map, template::Context, time::Reading},
 };
 
 use super::{

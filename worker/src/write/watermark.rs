@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use syncfleet_shared::{
     config::{Column, Task, Watermark},
-    failure::Failure,
-    json,
+    model::failure::Failure,
+    value::json,
 };
 
 use super::{excerpt, mark::Mark, wrong};

@@ -4,8 +4,8 @@ use maud::{Markup, html};
 use syncfleet_shared::{
     Stores,
     config::Config,
-    postgres::{PostgresError, offers},
-    reports::{self, FailedAction, Provider, Reason, SyncFilter, SyncScope, Task},
+    observe::reports::{self, FailedAction, Provider, Reason, SyncFilter, SyncScope, Task},
+    store::postgres::{PostgresError, offers},
 };
 
 use super::{provider, syncs};

@@ -5,7 +5,7 @@ use maud::html;
 use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
-    reports::{self, Limit},
+    observe::reports::{self, Limit},
 };
 
 use crate::dashboard::{Asked, Session, Shown, page, widgets, words};

@@ -5,9 +5,9 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
+    observe::reports::{Limit, List, Time},
     operations::offers::open_offers,
-    postgres::offers::{self, OpenOffer, UncertainOffer},
-    reports::{Limit, List, Time},
+    store::postgres::offers::{self, OpenOffer, UncertainOffer},
 };
 
 use crate::dashboard::{Asked, Button, Session, Shown, page, widgets, words};

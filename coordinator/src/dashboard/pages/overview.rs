@@ -6,9 +6,11 @@ use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
     config::DEFAULT_PROVIDER,
-    metrics::samples::STEP,
-    postgres::samples,
-    reports::{self, Backlog, Freshness, Provider, Time},
+    observe::{
+        metrics::samples::STEP,
+        reports::{self, Backlog, Freshness, Provider, Time},
+    },
+    store::postgres::samples,
 };
 
 use super::{attention::Attention, provider};

@@ -5,8 +5,8 @@ use std::time::Duration;
 use maud::{Markup, html};
 use syncfleet_shared::{
     config::{Config, DEFAULT_PROVIDER},
-    postgres::samples::Column,
-    reports::{BreakerState, Provider, Quota, Reason, Waiting},
+    observe::reports::{BreakerState, Provider, Quota, Reason, Waiting},
+    store::postgres::samples::Column,
 };
 
 use crate::dashboard::{

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 use syncfleet_shared::{
     Stores,
-    reports::{self, ExactJson, Job, Reason, Run, RunDetail, RunState, Survey, Waiting},
+    observe::reports::{self, ExactJson, Job, Reason, Run, RunDetail, RunState, Survey, Waiting},
 };
 
 use super::{provider, timeline};

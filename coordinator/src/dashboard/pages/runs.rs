@@ -6,7 +6,7 @@ use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
     config::Config,
-    reports::{self, Run, RunFilter, RunState},
+    observe::reports::{self, Run, RunFilter, RunState},
 };
 
 use crate::dashboard::{Asked, Button, Session, Shown, given, page, widgets, words};

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
     config::Config,
-    json,
-    reports::{self, Provider, SyncFilter, SyncScope},
+    observe::reports::{self, Provider, SyncFilter, SyncScope},
+    value::json,
 };
 
 use super::provider;

@@ -6,8 +6,8 @@ use serde_json::Value;
 use syncfleet_shared::{
     Stores,
     config::{self, Config, Kind},
-    json,
-    reports::{self, RunFilter, Task},
+    observe::reports::{self, RunFilter, Task},
+    value::json,
 };
 
 use super::runs;

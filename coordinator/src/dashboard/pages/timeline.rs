@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 use maud::{Markup, html};
-use syncfleet_shared::reports::{Attempt, Call};
+use syncfleet_shared::observe::reports::{Attempt, Call};
 
 use crate::dashboard::{Tone, widgets, widgets::percent, words};
 

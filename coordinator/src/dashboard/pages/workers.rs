@@ -4,7 +4,7 @@ use axum::extract::State;
 use maud::{Markup, html};
 use syncfleet_shared::{
     Stores,
-    reports::{self, Lease, Worker},
+    observe::reports::{self, Lease, Worker},
 };
 
 use crate::dashboard::{Session, Shown, Tone, page, widgets, words};

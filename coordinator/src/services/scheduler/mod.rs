@@ -14,7 +14,7 @@ use syncfleet_shared::{
     StoreError, Stores,
     config::{Kind, Trigger},
     operations::{Batch, Origin},
-    postgres::{
+    store::postgres::{
         Result, Tx,
         schedules::{self, Skip},
     },

@@ -5,16 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use syncfleet_shared::{
     config::{Config, Schedule, Task},
-    failure::{Category, Failure},
-    json::Map,
+    model::failure::{Category, Failure},
     operations::{Batch, Creation, NewRun},
-    postgres::{
+    store::postgres::{
         PostgresError, Result, Tx,
         schedules::{self, Record, ScheduleRow, Skip},
     },
-    scope,
-    sql::{Sql, SqlError},
-    template::Context,
+    user_sql::{Sql, SqlError},
+    value::{json::Map, scope, template::Context},
 };
 
 const MAX_RUNS: usize = 10_000;

@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use super::{MAX_NAME_BYTES, Node, Result};
 use crate::{
     config::{Fleet, LeasePolicy, SizeLimits, units::parse_size},
-    json,
+    value::json,
 };
 
 pub fn read(node: &Node) -> Result<Fleet> {

@@ -15,7 +15,7 @@ pub use provider::malformed_secrets;
 use toml::de::{DeTable, DeValue};
 
 use super::{Config, ConfigError, DEFAULT_PROVIDER, Kind, Match, keys, source::Source, suggest};
-use crate::scope::short_hash;
+use crate::value::scope::short_hash;
 
 type Result<T, E = ConfigError> = std::result::Result<T, E>;
 

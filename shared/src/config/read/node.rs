@@ -20,9 +20,11 @@ use crate::{
         ConfigError, Problem, Secret, error::nearest, parse_duration, source::Source, suggest,
         typed,
     },
-    json,
-    sql::Sql,
-    template::{JsonTemplate, Template},
+    user_sql::Sql,
+    value::{
+        json,
+        template::{JsonTemplate, Template},
+    },
 };
 
 /// What reading finds out on the way.

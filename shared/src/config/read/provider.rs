@@ -11,9 +11,11 @@ use crate::{
         Meaning, OAuth, Problem, Provider, Rule, Secret, keys, parse_duration, suggest,
         units::{parse_quota, parse_rate},
     },
-    limits::{Breaker, Limits, Quota, Rate},
-    retry::{FastRetry, SlowRetry},
-    template::{Condition, Context},
+    model::{
+        limits::{Breaker, Limits, Quota, Rate},
+        retry::{FastRetry, SlowRetry},
+    },
+    value::template::{Condition, Context},
 };
 
 const RULE_NAMES: [&str; 4] = ["status", "headers", "body", "now"];

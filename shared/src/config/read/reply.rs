@@ -9,7 +9,7 @@ use crate::{
         Column, Overlap, Paging, PagingStyle, ResultSchema, ResultSpec, Upsert, Watermark, Work,
         parse_duration, suggest, typed,
     },
-    json,
+    value::json,
 };
 
 pub fn paging(node: &Node, task: &Node, work: &Work) -> Result<Paging> {

@@ -8,7 +8,7 @@ use crate::{
         Body, Fleet, Kind, Meaning, Missed, Priority, Provider, RequestSpec, Rule, Schedule, Task,
         Then, Trigger, UnknownName, Work,
     },
-    retry::{FastRetry, SlowRetry},
+    model::retry::{FastRetry, SlowRetry},
 };
 
 /// Keys that describe a call or its reply.

@@ -1,0 +1,120 @@
+//! The state of the whole fleet. Every coordinator gives the same figures.
+
+use tokio::time::timeout;
+
+use super::{
+    demand::{Due, demand},
+    scrape::{PATIENCE, Scrape},
+};
+use crate::{
+    Stores,
+    observe::reports::{self, BreakerState, Freshness, Provider, Survey},
+    store::redis::QueueDepth,
+};
+
+/// What a store cannot tell in time is left out, so that nobody takes it for zero.
+pub async fn of_coordinator(stores: &Stores) -> Scrape {
+    let (Stores { postgres, config, .. }, mut scrape) = (stores, Scrape::new());
+    let read = async {
+        let syncs = reports::freshness(postgres, config);
+        tokio::try_join!(reports::survey(stores), syncs, reports::unknown_runs(postgres, config))
+    };
+    match tokio::join!(scrape.stores_up(stores), timeout(PATIENCE, read)).1 {
+        Ok(Ok((survey, syncs, unknown_runs))) => {
+            scrape.gauge("workers", "Live workers").set(&[], survey.standing.workers.len() as f64);
+            scrape
+                .gauge("unknown_task_runs", "Runs of tasks that this config lacks, up to 10,000")
+                .set(&[], unknown_runs as f64);
+            let paused = scrape.gauge("task_paused", "Whether an operator has paused the task");
+            for task in config.tasks.keys() {
+                paused.set(&[("task", task)], survey.standing.is_paused(task));
+            }
+            describe_budgets(&survey.providers, &mut scrape);
+            describe_queues(stores, &survey, &mut scrape);
+            describe_syncs(&syncs, &mut scrape);
+        }
+        Ok(Err(error)) if !error.is_outage() => tracing::error!(%error, "cannot read the metrics"),
+        _ => {}
+    }
+    scrape
+}
+
+fn describe_budgets(providers: &[Provider], scrape: &mut Scrape) {
+    let paused = scrape.gauge("provider_paused", "Whether an operator has paused the provider");
+    let hold = scrape.gauge("hold_seconds", "What is left of the wait that it asked for");
+    let open = scrape.gauge("breaker_open", "Whether the breaker is open or waits for a probe");
+    let rate = scrape.gauge("rate_limit", "Calls a second that the rate allows");
+    let concurrency = scrape.gauge("concurrency_limit", "Calls that may be in flight");
+    let in_flight = scrape.gauge("calls_in_flight", "Calls in flight under a concurrency");
+    let quota_limit = scrape.gauge("quota_limit", "What the quota allows in its window");
+    let quota_spent = scrape.gauge("quota_spent", "What is spent of the quota in its window");
+
+    let now = jiff::Timestamp::now();
+    for provider in providers {
+        let name = ("provider", provider.name.as_str());
+        paused.set(&[name], provider.paused);
+        let left = provider.hold.as_ref().map(|it| it.until.0.duration_since(now).as_secs_f64());
+        hold.set(&[name], left.unwrap_or_default().max(0.0));
+        if let Some(breaker) = provider.breaker {
+            open.set(&[name], breaker.state != BreakerState::Closed);
+        }
+        if let Some(limit) = provider.rate {
+            rate.set(&[name], f64::from(limit.calls) / limit.per_seconds);
+        }
+        if let Some((limit, calls)) = provider.concurrency.zip(provider.calls_in_flight) {
+            concurrency.set(&[name], limit);
+            in_flight.set(&[name], calls as f64);
+        }
+        for quota in &provider.quotas {
+            let labels = [name, ("unit", &quota.unit), ("window", quota.window)];
+            quota_limit.set(&labels, quota.limit as f64);
+            quota_spent.set(&labels, quota.spent);
+        }
+    }
+}
+
+fn describe_queues(stores: &Stores, survey: &Survey, scrape: &mut Scrape) {
+    let depth = scrape.gauge("queue_jobs", "Jobs in the queue, due or delayed");
+    let age = scrape.gauge("queue_age_seconds", "How long the oldest due job has been due");
+    let running = scrape.gauge("running_jobs", "Jobs that hold a lease");
+    let wanted = scrape.gauge("demand", "Jobs that run or could start now");
+
+    let (Survey { providers, snapshots, standing }, tasks) = (survey, stores.tasks_by_provider());
+    // With no worker at all, every task counts, or the fleet could not scale up from zero.
+    let is_served = |task| standing.workers.is_empty() || standing.is_served(task);
+    for (provider, snapshot) in providers.iter().zip(snapshots) {
+        let (Some(tasks), Some(snapshot)) = (tasks.get(&*provider.name), snapshot) else {
+            continue;
+        };
+        let name = ("provider", provider.name.as_str());
+        let mut startable = Due::default();
+        for (&task, queue) in tasks.iter().zip(&snapshot.queues) {
+            let QueueDepth { total, due, closing_due, earliest_due, .. } = *queue;
+            let in_state = |state| [name, ("task", task), ("state", state)];
+            depth.set(&in_state("due"), (due + closing_due) as f64);
+            depth.set(&in_state("delayed"), total.saturating_sub(due + closing_due) as f64);
+            let overdue = earliest_due.map_or(0, |earliest| (snapshot.now - earliest).max(0));
+            age.set(&[name, ("task", task)], overdue as f64 / 1000.0);
+            if !standing.is_paused(task) && is_served(task) {
+                startable.calling += due;
+                startable.closing += closing_due;
+            }
+        }
+        running.set(&[name], snapshot.leases as f64);
+        wanted.set(&[name], demand(provider, snapshot.leases, &startable) as f64);
+    }
+}
+
+fn describe_syncs(syncs: &[Freshness], scrape: &mut Scrape) {
+    let success = scrape.gauge("last_success_timestamp_seconds", "A sync's latest success");
+    let stale = scrape.gauge("stale_scopes", "Scopes with no success within stale_after");
+    let failing = scrape.gauge("failing_scopes", "Scopes with a key whose last try failed");
+    for sync in syncs {
+        let task = [("task", sync.task.as_str())];
+        if let Some(millis) = sync.last_success {
+            success.set(&task, millis as f64 / 1000.0);
+        }
+        stale.set(&task, sync.stale as f64);
+        failing.set(&task, sync.failing as f64);
+    }
+}

@@ -1,0 +1,163 @@
+//! What this process has done since it started.
+//!
+//! A worker looks its series up once, for each task and provider. That keeps a job's cost to an
+//! atomic add, and shows every series at zero, without which Prometheus misses its first rise.
+
+use std::{
+    collections::BTreeMap,
+    sync::{LazyLock, atomic::AtomicU64},
+    time::Duration,
+};
+
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, histogram::Histogram},
+    registry::Registry,
+};
+
+use super::samples::Tally;
+use crate::{config::Provider, model::failure::Category};
+
+const SECONDS: [f64; 13] =
+    [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];
+
+/// The ways in which a call can fail.
+const CATEGORIES: [Category; 11] = [
+    Category::Timeout,
+    Category::Network,
+    Category::Server,
+    Category::InvalidResponse,
+    Category::RateLimited,
+    Category::Quota,
+    Category::Transient,
+    Category::InvalidResult,
+    Category::Auth,
+    Category::Request,
+    Category::Cancelled,
+];
+
+pub(super) type Labels = Vec<(&'static str, String)>;
+
+pub(super) fn labels(pairs: &[(&'static str, &str)]) -> Labels {
+    pairs.iter().map(|&(name, value)| (name, value.to_owned())).collect()
+}
+
+type Sum = Counter<f64, AtomicU64>;
+type Durations = Family<Labels, Histogram, fn() -> Histogram>;
+
+struct Families {
+    registry: Registry,
+    calls: Family<Labels, Counter>,
+    call_durations: Durations,
+    usage: Family<Labels, Sum>,
+    attempts: Family<Labels, Counter>,
+    recoveries: Family<Labels, Counter>,
+    fenced_writes: Counter,
+    passes: Durations,
+}
+
+static FAMILIES: LazyLock<Families> = LazyLock::new(|| {
+    let mut registry = Registry::with_prefix("syncfleet");
+    macro_rules! registered {
+        ($name:literal, $help:literal, $metric:expr) => {{
+            let metric = $metric;
+            registry.register($name, $help, metric.clone());
+            metric
+        }};
+    }
+    let counters = Family::<Labels, Counter>::default;
+    let durations = || Durations::new_with_constructor(|| Histogram::new(SECONDS));
+    Families {
+        calls: registered!("calls", "HTTP requests to providers", counters()),
+        call_durations: registered!("call_duration_seconds", "How long calls took", durations()),
+        usage: registered!("usage", "What replies metered", Family::<Labels, Sum>::default()),
+        attempts: registered!("attempts", "Attempts that have ended", counters()),
+        recoveries: registered!("recoveries", "Jobs started after a lease expired", counters()),
+        fenced_writes: registered!(
+            "fenced_writes",
+            "Commits refused because a later holder has the job or its scope",
+            Counter::<u64>::default()
+        ),
+        passes: registered!("service_pass_seconds", "Passes of background services", durations()),
+        registry,
+    }
+});
+
+pub(super) fn registry() -> &'static Registry {
+    &FAMILIES.registry
+}
+
+pub struct ProviderMetrics {
+    /// `None` counts the calls that succeeded.
+    calls: Vec<(Option<Category>, Counter)>,
+    durations: Histogram,
+    usage: BTreeMap<String, Sum>,
+    pub tally: Tally,
+}
+
+impl ProviderMetrics {
+    pub fn new(provider: &Provider) -> Self {
+        let name = ("provider", provider.name.as_str());
+        let calls = |category: Option<Category>| {
+            let labels = labels(&[name, ("category", category.map_or("ok", Category::as_str))]);
+            (category, FAMILIES.calls.get_or_create_owned(&labels))
+        };
+        let usage = |unit: &String| {
+            (unit.clone(), FAMILIES.usage.get_or_create_owned(&labels(&[name, ("unit", unit)])))
+        };
+        Self {
+            calls: [None].into_iter().chain(CATEGORIES.map(Some)).map(calls).collect(),
+            durations: FAMILIES.call_durations.get_or_create_owned(&labels(&[name])),
+            usage: provider.usage.iter().map(|(unit, _)| usage(unit)).collect(),
+            tally: Tally::default(),
+        }
+    }
+
+    pub fn call(
+        &self,
+        category: Option<Category>,
+        took: Duration,
+        usage: Option<&BTreeMap<String, f64>>,
+    ) {
+        if let Some((_, calls)) = self.calls.iter().find(|(counted, _)| *counted == category) {
+            calls.inc();
+        }
+        self.tally.count(category);
+        self.durations.observe(took.as_secs_f64());
+        // A counter that fell would read as a restart.
+        for (unit, amount) in usage.into_iter().flatten().filter(|(_, amount)| **amount > 0.0) {
+            self.usage.get(unit).map(|sum| sum.inc_by(*amount));
+        }
+    }
+}
+
+pub struct TaskMetrics {
+    pub succeeded: Counter,
+    /// Failed attempts after which a slow retry waits.
+    pub retrying: Counter,
+    pub failed: Counter,
+    pub recoveries: Counter,
+}
+
+impl TaskMetrics {
+    pub fn new(task: &str) -> Self {
+        let task = ("task", task);
+        let attempts =
+            |outcome| FAMILIES.attempts.get_or_create_owned(&labels(&[task, ("outcome", outcome)]));
+        Self {
+            succeeded: attempts("succeeded"),
+            retrying: attempts("retrying"),
+            failed: attempts("failed"),
+            recoveries: FAMILIES.recoveries.get_or_create_owned(&labels(&[task])),
+        }
+    }
+}
+
+pub fn fenced_write() {
+    FAMILIES.fenced_writes.inc();
+}
+
+/// The label is `name`, since Prometheus's Kubernetes discovery has taken `service`.
+pub fn service_pass(name: &str, succeeded: bool, took: Duration) {
+    let labels = labels(&[("name", name), ("outcome", if succeeded { "ok" } else { "failed" })]);
+    FAMILIES.passes.get_or_create(&labels).observe(took.as_secs_f64());
+}

@@ -1,0 +1,17 @@
+//! What the fleet looks like from outside. The HTTP API, the dashboard and the command line show
+//! these same models.
+//!
+//! Every report needs PostgreSQL. While Redis is out, what only Redis knows is null.
+
+mod lists;
+mod provider;
+mod providers;
+mod syncs;
+mod waiting;
+
+pub use lists::{run, run_detail, tasks, workers};
+pub use provider::{Backlog, Breaker, BreakerState, Hold, Provider, Quota, Rate, Reason, Waiting};
+pub use providers::{Survey, providers, survey};
+pub use syncs::syncs;
+
+pub use crate::store::postgres::reports::*;

@@ -1,0 +1,119 @@
+//! What is reported of a provider.
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::store::postgres::reports::Time;
+
+/// A provider, with the limits of the newest config that a live worker has.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Provider {
+    /// `default` stands for the tasks that have no provider.
+    pub name: String,
+    pub paused: bool,
+    pub hold: Option<Hold>,
+    /// Null while Redis is out.
+    pub breaker: Option<Breaker>,
+    pub rate: Option<Rate>,
+    pub quotas: Vec<Quota>,
+    pub concurrency: Option<u32>,
+    /// Counted only under a `concurrency`.
+    pub calls_in_flight: Option<u64>,
+    /// Null while Redis is out.
+    pub backlog: Option<Backlog>,
+    /// Null if nothing holds its work back.
+    pub waiting: Option<Waiting>,
+}
+
+/// A wait that the provider asked for.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Hold {
+    pub until: Time,
+    /// The category of the reply that asked.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+pub struct Breaker {
+    pub state: BreakerState,
+    /// In a row.
+    pub failures: u32,
+    /// How many failures open it.
+    pub threshold: u32,
+    pub next_probe_at: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BreakerState {
+    Closed,
+    Open,
+    /// The cooldown is over, and the next call is the probe.
+    HalfOpen,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+pub struct Rate {
+    pub calls: u32,
+    pub per_seconds: f64,
+    pub burst: u32,
+}
+
+impl std::fmt::Display for Rate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let units = [(1.0, "s"), (60.0, "min"), (3600.0, "h"), (86_400.0, "day")];
+        match units.iter().find(|(seconds, _)| *seconds == self.per_seconds) {
+            Some((_, unit)) => write!(f, "{}/{unit}", self.calls),
+            None => write!(f, "{}/{}s", self.calls, self.per_seconds),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Quota {
+    /// `calls`, or a name from the provider's `usage`.
+    pub unit: String,
+    /// Such as `day`.
+    pub window: &'static str,
+    pub limit: u64,
+    pub spent: f64,
+    pub left: f64,
+    pub resets_at: Time,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+pub struct Backlog {
+    /// Jobs in its queues, due or not.
+    pub queued: u64,
+    pub due: u64,
+    /// Jobs that hold a lease.
+    pub running: u64,
+    /// When the first in its queues was due, or will be.
+    pub first_due_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Waiting {
+    pub reason: Reason,
+    /// For a person to read. It leaves out `until`.
+    pub message: String,
+    /// Null if no time is set.
+    pub until: Option<Time>,
+}
+
+/// More may be added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    RedisUnavailable,
+    Paused,
+    Hold,
+    Quota,
+    Breaker,
+    NoWorker,
+    TaskPaused,
+    Concurrency,
+    Rate,
+    WorkersBusy,
+    NotDue,
+}

@@ -1,0 +1,142 @@
+//! Each provider's budget and backlog.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+
+use super::{
+    provider::{Backlog, Breaker, BreakerState, Hold, Provider, Quota, Rate},
+    waiting::{self, Circumstances},
+};
+use crate::{
+    Stores,
+    model::limits::{self, Limits},
+    store::{
+        postgres::{
+            PostgresError, presence,
+            reports::{Standing, Time, standing},
+        },
+        redis::{Budget, Snapshot},
+    },
+};
+
+/// The providers in the order of their names, with what they were described from.
+pub struct Survey {
+    pub providers: Vec<Provider>,
+    /// For each provider, unless Redis is out.
+    pub snapshots: Vec<Option<Snapshot>>,
+    pub standing: Standing,
+}
+
+pub async fn providers(stores: &Stores) -> Result<Vec<Provider>, PostgresError> {
+    Ok(survey(stores).await?.providers)
+}
+
+pub async fn survey(stores: &Stores) -> Result<Survey, PostgresError> {
+    let mut tasks: BTreeMap<_, _> =
+        stores.config.providers.keys().map(|name| (name.as_str(), Vec::new())).collect();
+    tasks.extend(stores.tasks_by_provider());
+    let (snapshots, saved, in_force) = tokio::join!(
+        join_all(tasks.iter().map(|(name, tasks)| stores.redis.inspect(name, tasks))),
+        standing(&stores.postgres),
+        presence::limits(&stores.postgres),
+    );
+    let (saved, in_force) = (saved?, in_force?);
+    let snapshots = Vec::from_iter(snapshots.into_iter().map(Result::ok));
+
+    let mut providers = Vec::new();
+    for ((&name, tasks), snapshot) in tasks.iter().zip(snapshots.iter().map(Option::as_ref)) {
+        let configured = stores.config.providers.get(name).map(|provider| &provider.limits);
+        let limits = in_force.get(name).or(configured).cloned().unwrap_or_default();
+        let mut provider = describe(name, &limits, &saved, snapshot);
+        let circumstances = snapshot.map(|snapshot| circumstances(&saved, tasks, snapshot));
+        provider.waiting = waiting::explain(&provider, circumstances.as_ref());
+        providers.push(provider);
+    }
+    Ok(Survey { providers, snapshots, standing: saved })
+}
+
+fn circumstances(saved: &Standing, tasks: &[&str], snapshot: &Snapshot) -> Circumstances {
+    let queues = tasks.iter().zip(&snapshot.queues);
+    let due = queues.filter(|(_, queue)| queue.due + queue.closing_due > 0);
+    let (paused, going): (Vec<_>, Vec<_>) =
+        due.map(|(task, _)| task.to_string()).partition(|task| saved.is_paused(task));
+    let (served, unserved): (Vec<_>, Vec<_>) =
+        going.into_iter().partition(|task| saved.is_served(task));
+    let has_room = |(tasks, room): &(Vec<String>, bool)| {
+        *room && served.iter().any(|task| tasks.contains(task))
+    };
+    Circumstances {
+        paused,
+        unserved,
+        workers_full: !served.is_empty() && !saved.workers.iter().any(has_room),
+        paced: snapshot.budget.next_slot > snapshot.now,
+    }
+}
+
+fn describe(
+    name: &str,
+    limits: &Limits,
+    saved: &Standing,
+    snapshot: Option<&Snapshot>,
+) -> Provider {
+    let now = snapshot.map_or_else(|| Timestamp::now().as_millisecond(), |snapshot| snapshot.now);
+    // A Redis that has lost the budget is given the saved one before it admits a call.
+    let budget = match snapshot {
+        Some(snapshot) if snapshot.budget.restored_at > 0 => snapshot.budget.clone(),
+        _ => saved.budgets.get(name).cloned().unwrap_or_default(),
+    };
+    let rate =
+        |limits::Rate { calls, per, burst }| Rate { calls, per_seconds: per.as_secs_f64(), burst };
+    Provider {
+        name: name.to_owned(),
+        paused: saved.is_paused(name),
+        hold: (budget.hold_until > now).then(|| Hold {
+            until: Time::from_millis(budget.hold_until),
+            reason: budget.hold_reason.clone(),
+        }),
+        breaker: snapshot.map(|_| breaker(limits, &budget, now)),
+        rate: limits.rate.map(rate),
+        quotas: limits.quotas.iter().map(|each| quota(limits, each, &budget, now)).collect(),
+        concurrency: limits.concurrency,
+        calls_in_flight: limits.concurrency.and(snapshot).map(|snapshot| snapshot.calls_in_flight),
+        backlog: snapshot.map(|snapshot| {
+            let first_due = snapshot.queues.iter().filter_map(|queue| queue.earliest_due).min();
+            let (queued, due, running) = (snapshot.queued(), snapshot.due(), snapshot.leases);
+            Backlog { queued, due, running, first_due_at: first_due.map(Time::from_millis) }
+        }),
+        waiting: None,
+    }
+}
+
+fn breaker(limits: &Limits, budget: &Budget, now: i64) -> Breaker {
+    let state = match budget.breaker_open_until {
+        0 => BreakerState::Closed,
+        until if until > now => BreakerState::Open,
+        _ => BreakerState::HalfOpen,
+    };
+    Breaker {
+        state,
+        failures: budget.breaker_failures,
+        threshold: limits.breaker.failures,
+        next_probe_at: (state == BreakerState::Open)
+            .then(|| Time::from_millis(budget.breaker_open_until)),
+    }
+}
+
+fn quota(limits: &Limits, quota: &limits::Quota, budget: &Budget, now: i64) -> Quota {
+    let current = budget.quotas.get(&quota.id()).filter(|spent| spent.window_end > now);
+    let spent = current.map_or(0.0, |current| current.spent);
+    Quota {
+        unit: quota.unit.clone(),
+        window: quota.window.as_str(),
+        limit: quota.limit,
+        spent,
+        left: (quota.limit as f64 - spent).max(0.0),
+        resets_at: match current {
+            Some(current) => Time::from_millis(current.window_end),
+            None => Time(limits.window_end(quota.window, Time::from_millis(now).0)),
+        },
+    }
+}

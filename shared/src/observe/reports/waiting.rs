@@ -1,0 +1,129 @@
+//! Why a provider's work waits, in words.
+
+use super::provider::{Provider, Reason, Waiting};
+
+/// What bears on the jobs that are due.
+#[derive(Default)]
+pub(super) struct Circumstances {
+    /// Tasks that are paused.
+    pub paused: Vec<String>,
+    /// Tasks that no live worker has.
+    pub unserved: Vec<String>,
+    pub workers_full: bool,
+    /// Whether the rate admits no call yet.
+    pub paced: bool,
+}
+
+/// The weightiest reason. There are no `circumstances` while Redis is out.
+pub(super) fn explain(
+    provider: &Provider,
+    circumstances: Option<&Circumstances>,
+) -> Option<Waiting> {
+    let untimed = |reason, message| Some(Waiting { reason, message, until: None });
+    let (Some(circumstances), Some(backlog)) = (circumstances, provider.backlog) else {
+        return untimed(Reason::RedisUnavailable, "Redis does not answer, so no job starts".into());
+    };
+    if provider.paused {
+        return untimed(Reason::Paused, "an operator paused it".into());
+    }
+    if let Some(closure) = longest_closure(provider) {
+        return Some(closure);
+    }
+    let Circumstances { paused, unserved, workers_full, paced } = circumstances;
+    if !unserved.is_empty() {
+        return untimed(Reason::NoWorker, format!("no live worker has {}", unserved.join(", ")));
+    }
+    if !paused.is_empty() {
+        return untimed(Reason::TaskPaused, format!("an operator paused {}", paused.join(", ")));
+    }
+    if backlog.due == 0 {
+        return (backlog.queued > 0 && backlog.running == 0).then(|| Waiting {
+            reason: Reason::NotDue,
+            message: "its jobs are not due yet, or wait for a lock".into(),
+            until: backlog.first_due_at,
+        });
+    }
+    if let Some((most, calls)) = provider.concurrency.zip(provider.calls_in_flight)
+        && calls >= most.into()
+    {
+        return untimed(Reason::Concurrency, format!("it is at its concurrency of {most}"));
+    }
+    if let Some(rate) = provider.rate.filter(|_| *paced) {
+        return untimed(Reason::Rate, format!("its calls are paced at {rate}"));
+    }
+    untimed(Reason::WorkersBusy, "every worker is busy".into()).filter(|_| *workers_full)
+}
+
+/// Of the hold, the spent quotas and the breaker, the one that ends last.
+fn longest_closure(provider: &Provider) -> Option<Waiting> {
+    let until = |time, reason, message| Waiting { reason, message, until: Some(time) };
+    let hold = provider.hold.iter().map(|hold| {
+        until(hold.until, Reason::Hold, format!("it asked us to wait ({})", hold.reason))
+    });
+    let quotas = provider.quotas.iter().filter(|quota| quota.left <= 0.0).map(|quota| {
+        let allowance = format!("{} {}/{}", quota.limit, quota.unit, quota.window);
+        until(quota.resets_at, Reason::Quota, format!("its quota of {allowance} is spent"))
+    });
+    let breaker = provider.breaker.and_then(|breaker| {
+        let message = "its breaker is open, because calls kept failing".into();
+        Some(until(breaker.next_probe_at?, Reason::Breaker, message))
+    });
+    hold.chain(quotas).chain(breaker).max_by_key(|closure| closure.until)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::observe::reports::{Backlog, Hold, Quota, Rate, Time};
+
+    fn with_due_jobs() -> Provider {
+        Provider {
+            name: "api".into(),
+            paused: false,
+            hold: None,
+            breaker: None,
+            rate: Some(Rate { calls: 300, per_seconds: 60.0, burst: 1 }),
+            quotas: Vec::new(),
+            concurrency: Some(2),
+            calls_in_flight: Some(1),
+            backlog: Some(Backlog { queued: 9, due: 9, running: 1, first_due_at: None }),
+            waiting: None,
+        }
+    }
+
+    #[test]
+    fn the_closure_that_ends_last_is_the_one_named() {
+        let (soon, later) = (Time::from_millis(1000), Time::from_millis(2000));
+        let mut provider = with_due_jobs();
+        provider.hold = Some(Hold { until: soon, reason: "rate_limited".into() });
+        let (unit, window) = ("tokens".into(), "day");
+        provider.quotas.push(Quota {
+            unit,
+            window,
+            limit: 5,
+            spent: 7.0,
+            left: 0.0,
+            resets_at: later,
+        });
+
+        let waiting = explain(&provider, Some(&Circumstances::default())).unwrap();
+
+        assert_eq!(waiting.message, "its quota of 5 tokens/day is spent");
+        assert_eq!(waiting.until, Some(later));
+    }
+
+    #[test]
+    fn due_jobs_wait_only_for_a_limit_that_is_reached() {
+        let mut provider = with_due_jobs();
+        let mut circumstances = Circumstances::default();
+        assert_eq!(explain(&provider, Some(&circumstances)), None);
+
+        circumstances.workers_full = true;
+        assert_eq!(explain(&provider, Some(&circumstances)).unwrap().reason, Reason::WorkersBusy);
+        circumstances.paced = true;
+        let message = explain(&provider, Some(&circumstances)).unwrap().message;
+        assert_eq!(message, "its calls are paced at 300/min");
+        provider.calls_in_flight = Some(2);
+        assert_eq!(explain(&provider, Some(&circumstances)).unwrap().reason, Reason::Concurrency);
+    }
+}

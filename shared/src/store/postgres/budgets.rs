@@ -1,0 +1,51 @@
+//! The saved part of each provider's budget, which outlives Redis.
+
+use super::{Postgres, Result, Tx, query};
+use crate::store::redis::Budget;
+
+/// The argument of the `restore` script.
+pub async fn load(postgres: &Postgres, provider: &str) -> Result<String> {
+    let sql = "
+        select json_build_object(
+            'paused', (select coalesce(string_agg(name, ' ' order by name), '') from syncfleet.pauses where paused),
+            'pause_version', (select coalesce(max(version), 0) from syncfleet.pauses),
+            'hold_until', coalesce(hold_until_ms, 0),
+            'hold_reason', coalesce(hold_reason, ''),
+            'hold_version', coalesce(hold_version, 0),
+            'quotas', array(
+                select json_build_object('id', quota, 'window_end', window_end_ms, 'spent', spent)
+                from syncfleet.quotas where provider = $1)
+        )::text
+        from (select) always left join syncfleet.budgets on provider = $1";
+    postgres.fetch_one(|| query!(sql, provider)).await.map(|(saved,)| saved)
+}
+
+/// Keeps whichever is further along, so that workers can save in any order.
+pub async fn save(postgres: &Postgres, provider: &str, budget: &Budget) -> Result<()> {
+    let sql = "
+        with hold as (
+            insert into syncfleet.budgets as saved values ($1, $2, $3, $4)
+            on conflict (provider) do update
+            set hold_until_ms = excluded.hold_until_ms, hold_reason = excluded.hold_reason
+            where saved.hold_version = excluded.hold_version and saved.hold_until_ms < excluded.hold_until_ms
+        )
+        insert into syncfleet.quotas as saved
+        select $1, * from unnest($5::text[], $6::bigint[], $7::float8[])
+        on conflict (provider, quota) do update
+        set window_end_ms = excluded.window_end_ms, spent = excluded.spent
+        where (saved.window_end_ms, saved.spent) < (excluded.window_end_ms, excluded.spent)";
+    let Budget { hold_until, hold_reason, hold_version, quotas, .. } = budget;
+    let ids = Vec::from_iter(quotas.keys());
+    let (ends, spent): (Vec<_>, Vec<_>) =
+        quotas.values().map(|quota| (quota.window_end, quota.spent)).unzip();
+    let query =
+        || query!(sql, provider, hold_until, hold_reason, hold_version, &ids, &ends, &spent);
+    postgres.count(query).await.map(drop)
+}
+
+pub async fn clear_hold(tx: &mut Tx, provider: &str) -> Result<()> {
+    let sql = "insert into syncfleet.budgets as saved (provider, hold_version) values ($1, syncfleet.millis(now()))
+                   on conflict (provider) do update set hold_until_ms = 0, hold_reason = '',
+                       hold_version = greatest(saved.hold_version + 1, excluded.hold_version)";
+    tx.execute(query!(sql, provider)).await
+}

@@ -1,0 +1,55 @@
+//! Reading what Redis should hold for jobs.
+
+use sqlx::{FromRow, Row, postgres::PgRow};
+
+use super::{Postgres, Result, Tx, query};
+use crate::model::entry::{Entry, Role};
+
+impl FromRow<'_, PgRow> for Entry {
+    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            job: row.try_get("id")?,
+            run: row.try_get("run_id")?,
+            task: row.try_get("task")?,
+            role: match row.try_get("role")? {
+                "part" => Role::Part,
+                "on_success" => Role::OnSuccess,
+                "on_failure" => Role::OnFailure,
+                _ => Role::Run,
+            },
+            scope: row.try_get("scope")?,
+            key: row.try_get("key")?,
+            lock: row.try_get("lock")?,
+            due: row.try_get("due")?,
+        })
+    }
+}
+
+const OF_JOBS: &str = "select * from syncfleet.entries($1)";
+
+pub async fn of_jobs(postgres: &Postgres, jobs: &[i64]) -> Result<Vec<Entry>> {
+    postgres.fetch(|| query!(OF_JOBS, jobs)).await
+}
+
+/// For jobs that this transaction made or changed, to announce once it has committed.
+pub async fn within(tx: &mut Tx, jobs: &[i64]) -> Result<Vec<Entry>> {
+    if jobs.is_empty() {
+        return Ok(Vec::new());
+    }
+    tx.fetch(query!(OF_JOBS, jobs)).await
+}
+
+/// The next page of a run's open jobs.
+pub async fn of_run(postgres: &Postgres, run: i64, after: i64) -> Result<Vec<Entry>> {
+    let sql = "select * from syncfleet.entries(array(
+                   select id from syncfleet.jobs where run_id = $1 and outcome is null and id > $2
+                   order by id limit 1000
+               )) order by id";
+    postgres.fetch(|| query!(sql, run, after)).await
+}
+
+/// The run that has the scope's slot, if any.
+pub async fn of_slot(postgres: &Postgres, scope: &str) -> Result<Vec<Entry>> {
+    let sql = "select * from syncfleet.entries(array(select slot_run from syncfleet.scopes where scope = $1))";
+    postgres.fetch(|| query!(sql, scope)).await
+}

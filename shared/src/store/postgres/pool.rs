@@ -1,0 +1,320 @@
+//! Connections and transactions.
+//!
+//! A connection returns to the pool only after its transaction has ended cleanly. One that was
+//! dropped halfway, by a timeout or a cancelled job, is closed, so nobody inherits its state.
+
+use std::{sync::Arc, time::Duration};
+
+use deadpool::managed::{self, Metrics, Object, Pool, PoolError, RecycleResult};
+use sqlx::{
+    AssertSqlSafe, Connection, FromRow, PgConnection,
+    postgres::{PgArguments, PgRow},
+    query::QueryAs,
+};
+use tokio::time::timeout;
+
+use super::{PostgresError, address::Address, identity};
+use crate::store::{health::Health, incarnation::Incarnation};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const CONFLICT_TRIES: u32 = 5;
+
+struct Connector(Address);
+
+/// The connection is missing while a transaction has it.
+type Place = Option<PgConnection>;
+
+impl managed::Manager for Connector {
+    type Type = Place;
+    type Error = PostgresError;
+
+    async fn create(&self) -> Result<Place, PostgresError> {
+        Ok(None)
+    }
+
+    async fn recycle(&self, _: &mut Place, _: &Metrics) -> RecycleResult<PostgresError> {
+        Ok(())
+    }
+}
+
+/// Takes no connection or transaction from a caller, so nothing of ours can join one of theirs.
+#[derive(Clone)]
+pub struct Postgres {
+    pool: Pool<Connector>,
+    lease: Duration,
+    pub(crate) health: Arc<Health>,
+    pub(crate) incarnation: Incarnation,
+}
+
+impl Postgres {
+    pub fn new(url: &str, connections: usize, lease: Duration) -> Result<Self, PostgresError> {
+        Self::with(Address::parse(url)?, connections, lease, Arc::new(Health::new("PostgreSQL")))
+    }
+
+    fn with(
+        address: Address,
+        connections: usize,
+        lease: Duration,
+        health: Arc<Health>,
+    ) -> Result<Self, PostgresError> {
+        let pool = Pool::builder(Connector(address))
+            .max_size(connections)
+            .queue_mode(managed::QueueMode::Lifo)
+            .build()
+            .map_err(|_| PostgresError::Url)?;
+        Ok(Self { pool, lease, health, incarnation: Incarnation::default() })
+    }
+
+    pub(crate) fn apart(&self) -> Result<Self, PostgresError> {
+        let apart = Self::with(self.pool.manager().0.clone(), 1, self.lease, self.health.clone())?;
+        Ok(Self { incarnation: self.incarnation.clone(), ..apart })
+    }
+
+    /// Changes when the database may have been replaced, before anything is asked of the new one.
+    pub fn incarnation(&self) -> Arc<str> {
+        self.incarnation.get()
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.health.is_up()
+    }
+
+    /// How long one of our own statements may take: it can wait one lease for a frozen worker.
+    pub fn patience(&self) -> Duration {
+        self.lease + CONNECT_TIMEOUT
+    }
+
+    /// Begins a transaction that PostgreSQL ends if this process leaves it idle for a lease.
+    pub async fn begin(&self) -> Result<Tx, PostgresError> {
+        self.begin_as(&begin(self.lease)).await
+    }
+
+    /// Begins a transaction with other limits on idling and on each statement. Zero is no limit.
+    pub async fn begin_with(
+        &self,
+        idle: Duration,
+        statement: Option<Duration>,
+    ) -> Result<Tx, PostgresError> {
+        let limit =
+            statement.map(|limit| format!("; set local statement_timeout = {}", millis(limit)));
+        self.begin_as(&(begin(idle) + &limit.unwrap_or_default())).await
+    }
+
+    /// Begins a transaction for the user's SQL, whose statements may each take up to `limit`.
+    ///
+    /// That is too long to wait on a connection that has gone silent, so the future that comes with
+    /// it ends once the server no longer has the transaction. In turn, a server on Linux ends the
+    /// statement of a connection that we have dropped, and so frees the user's rows.
+    pub async fn begin_watched(
+        &self,
+        limit: Duration,
+    ) -> Result<(Tx, impl Future<Output = PostgresError> + Send + use<>), PostgresError> {
+        let name = format!("syncfleet write {:016x}", rand::random::<u64>());
+        let sql = format!(
+            "{}; set local statement_timeout = {}; set local application_name = '{name}';
+             select set_config('client_connection_check_interval', '500', true) where version() like '%linux%'",
+            begin(self.lease),
+            millis(limit),
+        );
+        let postgres = self.clone();
+        let lost = async move {
+            let sql = "select from pg_stat_activity where application_name = $1";
+            loop {
+                tokio::time::sleep(postgres.lease).await;
+                match postgres.fetch(|| sqlx::query_as::<_, ()>(sql).bind(&name)).await {
+                    Ok(found) if found.is_empty() => return PostgresError::Timeout,
+                    Err(error) if error.is_outage() => return error,
+                    _ => {}
+                }
+            }
+        };
+        Ok((self.begin_as(&sql).await?, lost))
+    }
+
+    async fn begin_as(&self, begin: &str) -> Result<Tx, PostgresError> {
+        let mut place = self.pool.get().await.map_err(|error| match error {
+            PoolError::Backend(error) => error,
+            _ => PostgresError::Timeout,
+        })?;
+
+        // BEGIN doubles as the test of an idle connection, which may have died in silence.
+        if let Some(mut connection) = place.take()
+            && command(&mut connection, begin, CONNECT_TIMEOUT).await.is_ok()
+        {
+            return Ok(Tx { connection, place, postgres: self.clone() });
+        }
+        let fresh = async {
+            let connect = timeout(CONNECT_TIMEOUT, self.pool.manager().0.connect());
+            let mut connection = connect
+                .await
+                .map_err(|_| PostgresError::Timeout)?
+                .map_err(PostgresError::Connect)?;
+            self.greet(&mut connection).await?;
+            command(&mut connection, begin, CONNECT_TIMEOUT).await?;
+            Ok(connection)
+        };
+        // Boxed, or every transaction's future would have room for a handshake.
+        let connection = Box::pin(fresh).await.inspect_err(|error| self.note(error))?;
+        Ok(Tx { connection, place, postgres: self.clone() })
+    }
+
+    /// Reads the incarnation again, in one statement. Behind a pooler it can change under us.
+    pub(crate) async fn revisit(&self) -> Result<(), PostgresError> {
+        if let Ok(mut place) = self.pool.get().await
+            && let Some(mut connection) = place.take()
+            && self.greet(&mut connection).await.is_ok()
+        {
+            *place = Some(connection);
+            return Ok(());
+        }
+        self.begin().await?.commit().await
+    }
+
+    async fn greet(&self, connection: &mut PgConnection) -> Result<(), PostgresError> {
+        let found = timeout(CONNECT_TIMEOUT, identity::incarnation(connection)).await;
+        self.incarnation.set(&found.map_err(|_| PostgresError::Timeout)??);
+        Ok(())
+    }
+
+    /// Runs one statement in a transaction of its own, again if it loses a deadlock.
+    pub async fn fetch<'q, T>(
+        &self,
+        query: impl Fn() -> QueryAs<'q, sqlx::Postgres, T, PgArguments>,
+    ) -> Result<Vec<T>, PostgresError>
+    where
+        T: for<'r> FromRow<'r, PgRow> + Send + Unpin,
+    {
+        let mut tries = 1;
+        loop {
+            let mut tx = self.begin().await?;
+            match tx.fetch(query()).await {
+                Ok(rows) => return tx.commit().await.map(|()| rows),
+                Err(error) => {
+                    tx.abandon(&error).await;
+                    if !error.is_conflict() || tries == CONFLICT_TRIES {
+                        return Err(error);
+                    }
+                }
+            }
+            tries += 1;
+        }
+    }
+
+    pub async fn ping(&self) -> Result<(), PostgresError> {
+        let query = || sqlx::query_as::<_, ()>("select from syncfleet.settings");
+        match self.fetch(query).await {
+            Err(error) if error.code().as_deref() == Some("42P01") => {
+                Err(PostgresError::NotMigrated)
+            }
+            answer => answer.map(drop),
+        }
+    }
+
+    fn note(&self, error: &PostgresError) {
+        if error.is_outage() {
+            self.health.failed(error);
+        }
+    }
+}
+
+fn millis(limit: Duration) -> u128 {
+    limit.as_millis().min(i32::MAX as u128)
+}
+
+fn begin(idle: Duration) -> String {
+    let idle = millis(idle);
+    format!(
+        "begin isolation level read committed; set local idle_in_transaction_session_timeout = {idle}"
+    )
+}
+
+async fn command(
+    connection: &mut PgConnection,
+    sql: &str,
+    limit: Duration,
+) -> Result<(), PostgresError> {
+    let done = sqlx::Executor::execute(connection, sqlx::raw_sql(AssertSqlSafe(sql)));
+    timeout(limit, done).await.map_err(|_| PostgresError::Timeout)??;
+    Ok(())
+}
+
+/// An open transaction. Dropping it closes its connection, which rolls it back.
+pub struct Tx {
+    connection: PgConnection,
+    place: Object<Connector>,
+    postgres: Postgres,
+}
+
+impl AsRef<PgConnection> for Tx {
+    fn as_ref(&self) -> &PgConnection {
+        &self.connection
+    }
+}
+
+impl Tx {
+    /// For the user's SQL, and for whatever may outlast [`Postgres::patience`].
+    pub fn connection(&mut self) -> &mut PgConnection {
+        &mut self.connection
+    }
+
+    /// Runs one of our own statements.
+    pub async fn fetch<T>(
+        &mut self,
+        query: QueryAs<'_, sqlx::Postgres, T, PgArguments>,
+    ) -> Result<Vec<T>, PostgresError>
+    where
+        T: for<'r> FromRow<'r, PgRow> + Send + Unpin,
+    {
+        let rows = query.persistent(false).fetch_all(&mut self.connection);
+        let rows = timeout(self.postgres.patience(), rows).await;
+        rows.map_err(|_| PostgresError::Timeout)
+            .and_then(|rows| Ok(rows?))
+            .inspect_err(|error| self.postgres.note(error))
+    }
+
+    /// As [`Tx::fetch`], for a statement that gives one row.
+    pub async fn fetch_one<T>(
+        &mut self,
+        query: QueryAs<'_, sqlx::Postgres, T, PgArguments>,
+    ) -> Result<T, PostgresError>
+    where
+        T: for<'r> FromRow<'r, PgRow> + Send + Unpin,
+    {
+        self.fetch(query).await?.pop().ok_or(sqlx::Error::RowNotFound.into())
+    }
+
+    /// After an error here, the transaction may or may not have committed.
+    pub async fn commit(self) -> Result<(), PostgresError> {
+        self.end("commit").await
+    }
+
+    pub async fn rollback(self) {
+        // If this fails the connection is closed, which has the same effect.
+        let _ = self.end("rollback").await;
+    }
+
+    /// Rolls back after `error`, and keeps the connection only if it can still be trusted.
+    pub async fn abandon(self, error: &PostgresError) {
+        if error.is_outage() {
+            self.postgres.note(error);
+        } else {
+            self.rollback().await;
+        }
+    }
+
+    async fn end(self, sql: &str) -> Result<(), PostgresError> {
+        let Self { mut connection, mut place, postgres } = self;
+        let ended = async {
+            // A handler's statements have names. Behind a pooler, the next client would meet them.
+            if connection.cached_statements_size() > 0 {
+                let closed = timeout(postgres.patience(), connection.clear_cached_statements());
+                closed.await.map_err(|_| PostgresError::Timeout)??;
+            }
+            command(&mut connection, sql, postgres.patience()).await
+        };
+        ended.await.inspect_err(|error| postgres.note(error))?;
+        postgres.health.answered();
+        *place = Some(connection);
+        Ok(())
+    }
+}

@@ -1,0 +1,158 @@
+//! One run, with its jobs and the timeline of their attempts and calls.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Number;
+use utoipa::ToSchema;
+
+use super::{Cause, Run, RunState, Time, read};
+use crate::store::postgres::{Postgres, Result, query};
+
+const MOST_JOBS: i64 = 100;
+const MOST_ATTEMPTS: i64 = 200;
+const MOST_CALLS: i64 = 50;
+
+#[derive(Debug, Serialize, ToSchema, sqlx::FromRow)]
+pub struct RunDetail {
+    #[serde(flatten)]
+    #[sqlx(json)]
+    pub run: Run,
+    pub idempotency_key: Option<String>,
+    /// The run that this one retries.
+    pub retry_of: Option<i64>,
+    /// The run that retries this one.
+    pub retried_as: Option<i64>,
+    /// The runs that `then` started.
+    pub follow_ups: Vec<i64>,
+    /// Up to 100: `on_success` and `on_failure`, then the parts, those in trouble first.
+    #[sqlx(json)]
+    pub jobs: Vec<Job>,
+    /// The latest 200 attempts of the run itself and of `jobs`, oldest first.
+    #[sqlx(json)]
+    pub timeline: Vec<Attempt>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Job {
+    pub id: i64,
+    /// `part`, `on_success` or `on_failure`.
+    pub role: String,
+    /// Such as `team=33`.
+    pub key: String,
+    pub state: RunState,
+    pub attempts: i32,
+    pub rows: i64,
+    pub error: Option<Cause>,
+    pub next_attempt_at: Option<Time>,
+    pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
+}
+
+/// One start of a job. A start that was handed back or expired shares its number with the next.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Attempt {
+    /// The run's own id, or that of one of its `jobs`.
+    pub job_id: i64,
+    /// The job's key. Null for the run itself.
+    pub key: Option<String>,
+    pub number: i32,
+    /// `running`, `fanned_out`, `handed_back`, `expired`, or a final state.
+    pub outcome: String,
+    pub worker: Option<String>,
+    pub error: Option<Cause>,
+    pub started_at: Time,
+    pub ended_at: Option<Time>,
+    /// The latest 50, oldest first.
+    pub calls: Vec<Call>,
+    /// How many earlier calls are left out.
+    pub earlier_calls: i64,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Call {
+    /// Method and path, without credentials.
+    pub request: String,
+    pub started_at: Time,
+    pub duration_ms: i64,
+    pub status: Option<u16>,
+    /// Null for a call that succeeded.
+    pub category: Option<String>,
+    pub message: Option<String>,
+    /// Null for an unmetered call.
+    #[schema(value_type = Option<BTreeMap<String, f64>>)]
+    pub usage: Option<BTreeMap<String, Number>>,
+}
+
+/// One statement, so that the run, its jobs and its timeline agree.
+const DETAIL: &str = "
+    with run as (
+        select * from syncfleet.jobs where id = $1 and run_id is null
+    ), shown as (
+        select id, row_number() over () as listed from (
+            select id from syncfleet.jobs where run_id = $1
+            order by case
+                when role <> 'part' then 0
+                when outcome = 'failed' then 1
+                when outcome is null and attempts > 0 then 2
+                when outcome is null and phase = 'running' then 3
+                else 4 end, id
+            limit $2
+        ) first
+    ), jobs as (
+        select listed, job.* from shown join syncfleet.jobs job using (id)
+        union all select 0, * from run
+    ), starts as (
+        select job.id as job_id, case when job.role <> 'run' then job.key end as key, start.*
+        from jobs job, lateral (
+            select token, attempt as number, outcome, worker, error, started_at, ended_at
+            from syncfleet.attempts where run_id = $1 and job_id = job.id
+            union all
+            select job.token, 1 + count(*) filter (where outcome = 'failed'),
+                   case when job.phase = 'parts' then 'fanned_out' else coalesce(job.outcome, 'running') end,
+                   job.worker,
+                   case when job.phase <> 'parts' and job.outcome = 'failed' then job.error end,
+                   job.leased_at,
+                   case when job.phase = 'parts'
+                        then coalesce((select min(created_at) from jobs where run_id = $1), job.finished_at)
+                        else job.finished_at end
+            from syncfleet.attempts where run_id = $1 and job_id = job.id
+            having job.token > coalesce(max(token), 0)
+        ) start
+        order by start.started_at desc limit $3
+    )
+    select (select to_json(runs) from syncfleet.runs where id = $1) as run, idempotency_key, retry_of,
+        (select id from syncfleet.jobs where retry_of = $1) as retried_as,
+        coalesce(follow_ups, '{}') as follow_ups,
+        to_json(array(
+            select json_build_object(
+                'id', id, 'role', role, 'key', key, 'rows', rows, 'error', error,
+                'state', case
+                    when outcome is not null then outcome
+                    when run.stop is not null and role <> 'on_failure' then 'cancel_requested'
+                    when phase = 'running' then 'running'
+                    when attempts > 0 then 'retrying'
+                    else 'queued' end,
+                'attempts', attempts + (outcome is null and phase = 'running')::integer,
+                'next_attempt_at', case when outcome is null and phase = 'queued' then due_at end,
+                'started_at', started_at, 'finished_at', finished_at)
+            from jobs where listed > 0 order by listed)) as jobs,
+        to_json(array(
+            select to_json(attempt) from (
+                select starts.*, array(
+                    select to_json(latest) from (
+                        select * from syncfleet.calls
+                        where run_id = $1 and job_id = starts.job_id and token = starts.token
+                        order by number desc limit $4
+                    ) latest order by number
+                ) as calls, (
+                    select greatest(count(*) - $4, 0) from syncfleet.calls
+                    where run_id = $1 and job_id = starts.job_id and token = starts.token
+                ) as earlier_calls
+                from starts
+            ) attempt order by started_at, job_id, token)) as timeline
+    from run";
+
+pub async fn find_detail(postgres: &Postgres, id: i64) -> Result<Option<RunDetail>> {
+    Ok(read::rows(postgres, query!(DETAIL, id, MOST_JOBS, MOST_ATTEMPTS, MOST_CALLS)).await?.pop())
+}

@@ -1,0 +1,72 @@
+//! What the rescan compares Redis with, and the jobs that it ends.
+
+use super::{Postgres, Result, column, query};
+use crate::{config::Fleet, model::entry::Entry};
+
+fn lease(fleet: &Fleet) -> f64 {
+    fleet.lease.ttl().as_secs_f64()
+}
+
+fn max_recoveries(fleet: &Fleet) -> i32 {
+    i32::try_from(fleet.max_recoveries).unwrap_or(i32::MAX)
+}
+
+/// Started jobs that would end here if their lease had expired. `leased_at` is fresh at every
+/// recovery, so the last one gets its whole lease.
+pub async fn suspects(postgres: &Postgres, fleet: &Fleet, tasks: &[&str]) -> Result<Vec<Entry>> {
+    let sql = "
+        select * from syncfleet.entries(array(
+            select id from syncfleet.jobs
+            where task = any($1) and outcome is null and routed and phase = 'running'
+              and (recoveries >= $2 or stop is not null)
+              and leased_at < now() - $3 * interval '1 second'
+            limit 1000))";
+    postgres.fetch(|| query!(sql, tasks, max_recoveries(fleet), lease(fleet))).await
+}
+
+/// Ends a suspect that has no lease, and returns the jobs that this changed.
+pub async fn finalize(postgres: &Postgres, fleet: &Fleet, job: i64) -> Result<Vec<i64>> {
+    let sql = "
+        select unnest(syncfleet.finalize_job(job, $2)) from (
+            select job from syncfleet.jobs job
+            where id = $1 and outcome is null and phase = 'running' and leased_at < now() - $3 * interval '1 second'
+              and (scope is null or exists (
+                  select from syncfleet.scopes where scope = job.scope for no key update skip locked))
+            for no key update skip locked
+        ) expired";
+    postgres.fetch(|| query!(sql, job, max_recoveries(fleet), lease(fleet))).await.map(column)
+}
+
+pub async fn count_open(postgres: &Postgres, tasks: &[&str]) -> Result<u64> {
+    let sql = "
+        select count(*) from syncfleet.jobs
+        where task = any($1) and outcome is null and routed and phase in ('queued', 'running')";
+    postgres.fetch_one(|| query!(sql, tasks)).await.map(|(open,): (i64,)| open as u64)
+}
+
+pub async fn open_after(postgres: &Postgres, task: &str, after: i64) -> Result<Vec<Entry>> {
+    let sql = "
+        select * from syncfleet.entries(array(
+            select id from syncfleet.jobs where task = $1 and outcome is null and routed and id > $2
+            order by id limit 1000
+        )) order by id";
+    postgres.fetch(|| query!(sql, task, after)).await
+}
+
+/// A job that is running may have a living worker, which gets one lease to notice and stop.
+pub async fn still_open(postgres: &Postgres, fleet: &Fleet, jobs: &[i64]) -> Result<Vec<Entry>> {
+    let sql = "
+        select entry.id, entry.run_id, entry.task, entry.role, entry.scope, entry.key, entry.lock,
+               case when job.phase = 'running' then syncfleet.millis(now() + $2 * interval '1 second')
+                    else entry.due end as due
+        from (
+            select id, phase from syncfleet.jobs where id = any($1) and outcome is null for key share skip locked
+        ) job join syncfleet.entries($1) entry using (id)
+        where entry.due is not null";
+    postgres.fetch(|| query!(sql, jobs, lease(fleet))).await
+}
+
+pub async fn open_among(postgres: &Postgres, jobs: &[i64]) -> Result<Vec<i64>> {
+    let sql = "select id from syncfleet.jobs where id = any($1) and outcome is null";
+    postgres.fetch(|| query!(sql, jobs)).await.map(column)
+}

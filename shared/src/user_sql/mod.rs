@@ -1,0 +1,169 @@
+//! The user's SQL: one statement, with `:name` binds.
+//!
+//! A bind takes the type that PostgreSQL infers for its place. Its value travels as text and is
+//! cast by the server, so any type works, an extension's too. Every function here needs a
+//! connection that is inside a transaction and caches no statements.
+
+mod blame;
+mod doubts;
+mod infer;
+mod parse;
+mod plan;
+mod shape;
+mod types;
+
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use serde_json::Value;
+use sqlx::{AssertSqlSafe, PgConnection, Row};
+
+pub use self::{blame::Rejection, doubts::Doubts, types::Type};
+use self::{
+    parse::Statement,
+    plan::{Plan, Plans},
+};
+use crate::{
+    model::failure::{Category, Failure},
+    value::{
+        json::{self, Map},
+        template::Context,
+    },
+};
+
+/// One statement from the config.
+#[derive(Clone, Debug)]
+pub struct Sql {
+    source: String,
+    statement: Statement,
+    plans: Arc<Plans>,
+    doubts: Arc<Doubts>,
+}
+
+/// Why a statement or an upsert failed. Its transaction must be rolled back.
+#[derive(Debug, thiserror::Error)]
+pub enum SqlError {
+    /// PostgreSQL refused it or could not be reached. The SQLSTATE says whether to try again.
+    #[error(transparent)]
+    Database(#[from] sqlx::Error),
+    /// The statement or a value is wrong, and the failure says which.
+    #[error(transparent)]
+    Failed(#[from] Failure),
+}
+
+impl Sql {
+    /// Finds the binds. Whether the SQL is valid is for PostgreSQL to say.
+    pub fn parse(source: &str) -> Result<Self, String> {
+        let statement = Statement::parse(source)?;
+        Ok(Self {
+            source: source.to_owned(),
+            statement,
+            plans: Arc::default(),
+            doubts: Arc::default(),
+        })
+    }
+
+    /// The statement as it was written.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// The names that it binds, each once, in order of appearance.
+    pub fn names(&self) -> &[String] {
+        &self.statement.names
+    }
+
+    /// Whether it binds `name`.
+    pub fn uses(&self, name: &str) -> bool {
+        self.names().iter().any(|known| known == name)
+    }
+
+    /// Runs the statement and discards any rows.
+    pub async fn execute(
+        &self,
+        conn: &mut PgConnection,
+        context: &Context,
+    ) -> Result<(), SqlError> {
+        let values = self.values(context)?;
+        let plan = self.plans.get(conn, &self.statement, &values).await?;
+        let query = sqlx::query_with(
+            AssertSqlSafe(Arc::clone(&plan.sql)),
+            plan.arguments(&values, &self.doubts)?,
+        );
+        let outcome = query.persistent(false).execute(conn).await;
+        outcome.map(drop).map_err(|error| plan.explain(error, &values))
+    }
+
+    /// The query's first `limit` rows, as JSON objects.
+    pub async fn fetch(
+        &self,
+        conn: &mut PgConnection,
+        context: &Context,
+        limit: usize,
+    ) -> Result<Vec<Map>, SqlError> {
+        let mut rows = Vec::new();
+        let keep = |row| {
+            rows.push(row);
+            Ok(())
+        };
+        self.stream(conn, context, i64::try_from(limit).unwrap_or(i64::MAX), keep).await?;
+        Ok(rows)
+    }
+
+    /// Hands each of the query's rows to `row` as it arrives, in the query's order.
+    pub async fn for_each(
+        &self,
+        conn: &mut PgConnection,
+        context: &Context,
+        row: impl FnMut(Map) -> Result<(), Failure> + Send,
+    ) -> Result<(), SqlError> {
+        self.stream(conn, context, i64::MAX, row).await
+    }
+
+    /// Has PostgreSQL check the statement without running it. Gives the names of its columns.
+    pub async fn verify(&self, conn: &mut PgConnection) -> Result<Vec<String>, SqlError> {
+        let unknown = vec![&Value::Null; self.names().len()];
+        Ok(Plan::new(conn, &self.statement, &unknown).await?.columns)
+    }
+
+    async fn stream(
+        &self,
+        conn: &mut PgConnection,
+        context: &Context,
+        limit: i64,
+        mut each: impl FnMut(Map) -> Result<(), Failure> + Send,
+    ) -> Result<(), SqlError> {
+        let values = self.values(context)?;
+        let plan = self.plans.get(conn, &self.statement, &values).await?;
+        // Unlike a subquery, a CTE may also be an `update … returning`.
+        let sql = format!(
+            "with syncfleet_rows as ({}) \
+             select row_to_json(syncfleet_rows.*)::text from syncfleet_rows limit {limit}",
+            plan.sql
+        );
+        let query = sqlx::query_with(AssertSqlSafe(sql), plan.arguments(&values, &self.doubts)?);
+        let mut rows = query.persistent(false).fetch(conn);
+        while let Some(row) = rows.try_next().await.map_err(|error| plan.explain(error, &values))? {
+            match json::parse_stored(row.try_get(0)?) {
+                Ok(Value::Object(columns)) => each(columns)?,
+                Ok(_) => return Err(wrong("the query gave something other than a row").into()),
+                Err(error) => return Err(wrong(format!("a row cannot be read: {error}")).into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// The value of each of `names`.
+    fn values<'c>(&self, context: &'c Context) -> Result<Vec<&'c Value>, Failure> {
+        let value = |name: &String| {
+            context.get(name).ok_or_else(|| {
+                wrong(format!("the SQL binds `:{name}`, but no param or column has that name"))
+            })
+        };
+        self.names().iter().map(value).collect()
+    }
+}
+
+fn wrong(message: impl Into<String>) -> Failure {
+    Failure::new(Category::Write, message)
+}

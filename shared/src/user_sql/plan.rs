@@ -1,0 +1,161 @@
+//! A statement whose binds have their types, and the cache of them.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde_json::Value;
+use sqlx::{
+    Arguments, PgConnection,
+    postgres::{PgArguments, types::Oid},
+};
+
+use super::{
+    Doubts, Rejection, SqlError, Type,
+    infer::{Probe, infer},
+    parse::Statement,
+    shape::Shape,
+    wrong,
+};
+use crate::value::time::Reading;
+
+/// A statement has more than one plan only if its types depend on its values.
+const MAX_PLANS: usize = 32;
+
+/// A statement as it is sent. Throughout, `values` has one entry for each name.
+#[derive(Debug)]
+pub(super) struct Plan {
+    /// Each bind is a cast from text, such as `($1::integer)`.
+    pub sql: Arc<str>,
+    pub columns: Vec<String>,
+    binds: Vec<Bind>,
+    probe: Probe,
+    inferred: Vec<Oid>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Bind {
+    index: usize,
+    name: String,
+    target: Type,
+}
+
+impl Bind {
+    fn reading(&self) -> Reading {
+        let is_from_reply = matches!(self.name.as_str(), "rows" | "result" | "previous");
+        Reading { is_own: !is_from_reply, ..Reading::default() }
+    }
+}
+
+/// The plans of one statement, oldest first.
+#[derive(Debug, Default)]
+pub(super) struct Plans(Mutex<Vec<Arc<Plan>>>);
+
+impl Plans {
+    pub async fn get(
+        &self,
+        conn: &mut PgConnection,
+        statement: &Statement,
+        values: &[&Value],
+    ) -> Result<Arc<Plan>, SqlError> {
+        refuse_lists_after_in(statement, values)?;
+        let cached = self.lock().iter().find(|plan| plan.suits(values)).cloned();
+        if let Some(plan) = cached {
+            let is_current = plan.is_current(conn).await;
+            if matches!(is_current, Ok(true)) {
+                return Ok(plan);
+            }
+            self.lock().clear();
+            is_current?;
+        }
+        let plan = Arc::new(Plan::new(conn, statement, values).await?);
+        let mut plans = self.lock();
+        if plans.len() == MAX_PLANS {
+            plans.remove(0);
+        }
+        plans.push(Arc::clone(&plan));
+        Ok(plan)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<Arc<Plan>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Plan {
+    pub async fn new(
+        conn: &mut PgConnection,
+        statement: &Statement,
+        values: &[&Value],
+    ) -> Result<Self, SqlError> {
+        let shapes: Vec<_> = values.iter().map(|value| Shape::of(value)).collect();
+        let (probe, description) = infer(conn, statement, &shapes).await?;
+        let types = Type::look_up(conn, description.types.iter().map(|&oid| (oid, -1))).await?;
+        let (mut sql, mut binds) = (String::new(), Vec::new());
+        for (place, &parameter) in statement.places.iter().zip(&probe.at_place) {
+            let name = statement.names[place.name].clone();
+            let target =
+                types.get(parameter).ok_or_else(|| wrong(format!("`:{name}` has no type")))?;
+            let bind = Bind { index: place.name, name, target: target.clone() };
+            let number = binds.iter().position(|known| *known == bind).unwrap_or_else(|| {
+                binds.push(bind);
+                binds.len() - 1
+            });
+            sql.push_str(&format!("{}(${}::{})", place.before, number + 1, target.name()));
+        }
+        sql.push_str(&statement.tail);
+        let (columns, inferred) = (description.columns, description.types);
+        Ok(Self { sql: sql.into(), columns, binds, probe, inferred })
+    }
+
+    fn suits(&self, values: &[&Value]) -> bool {
+        self.probe.parameters.iter().filter(|parameter| parameter.depends_on_shape()).all(
+            |parameter| {
+                let value = values[parameter.name];
+                value.is_null() || Shape::of(value) == parameter.shape
+            },
+        )
+    }
+
+    /// Costs a round trip, so that no run fails because a column was widened under a live worker.
+    async fn is_current(&self, conn: &mut PgConnection) -> sqlx::Result<bool> {
+        Ok(self.binds.is_empty() || self.probe.describe(conn).await?.types == self.inferred)
+    }
+
+    pub fn arguments(&self, values: &[&Value], doubts: &Doubts) -> Result<PgArguments, SqlError> {
+        let mut arguments = PgArguments::default();
+        for bind @ Bind { index, name, target } in &self.binds {
+            let mut reading = bind.reading();
+            let spelled = target.spell(values[*index], &mut reading);
+            let spelled = spelled.map_err(|cause| wrong(format!("`:{name}`: {cause}")))?;
+            doubts.warn(format_args!("`:{name}`"), &reading);
+            arguments.add(spelled.as_deref()).map_err(sqlx::Error::Encode)?;
+        }
+        Ok(arguments)
+    }
+
+    /// Names the bind whose value PostgreSQL refused, if that is what happened.
+    pub fn explain(&self, error: sqlx::Error, values: &[&Value]) -> SqlError {
+        let explained = Rejection::of(&error).and_then(|rejection| {
+            let bind = self.binds.iter().find(|bind| {
+                let spelled = bind.target.spell(values[bind.index], &mut bind.reading());
+                matches!(spelled, Ok(Some(text)) if rejection.quotes(&bind.target, &text))
+            })?;
+            Some(wrong(format!("`:{}`: {}", bind.name, rejection.message())))
+        });
+        explained.map_or(SqlError::Database(error), SqlError::Failed)
+    }
+}
+
+/// `name in (:names)` would compare each name with the list's JSON, and quietly match nothing.
+fn refuse_lists_after_in(statement: &Statement, values: &[&Value]) -> Result<(), SqlError> {
+    for (index, place) in statement.places.iter().enumerate() {
+        if statement.opened_by(index).is_some_and(|word| word == "in")
+            && statement.after(index).trim_start().starts_with(')')
+            && Shape::of(values[place.name]).is_list()
+        {
+            let name = &statement.names[place.name];
+            let advice = format!("`:{name}` is a list: write `= any(:{name})`, not `in (:{name})`");
+            return Err(wrong(advice).into());
+        }
+    }
+    Ok(())
+}

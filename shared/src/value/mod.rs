@@ -1,0 +1,6 @@
+//! Values on their way through: JSON, times, templates, and the text of scopes and keys.
+
+pub mod json;
+pub mod scope;
+pub mod template;
+pub mod time;
