@@ -15,7 +15,7 @@ use syncfleet_shared::{
     },
 };
 use syncfleet_worker::{
-    call::{Caller, Outcome, Position, Preview, Reply, Request},
+    http::{Caller, Outcome, Position, Preview, Reply, Request},
     write::columns,
 };
 

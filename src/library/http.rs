@@ -7,18 +7,18 @@ use syncfleet_shared::{
     model::failure::{Category, Failure},
     value::json,
 };
-use syncfleet_worker::call;
+use syncfleet_worker::http;
 
 /// A request to the task's provider, which adds its own address and credentials.
 #[derive(Clone)]
 #[must_use]
-pub struct Request(pub(crate) Result<call::Request, Failure>);
+pub struct Request(pub(crate) Result<http::Request, Failure>);
 
 impl Request {
     /// `path` lies below the provider's `url`, and is sent as it is: escape what you put into it.
     /// One that would climb out is refused when it is sent.
     pub fn new(method: &str, path: &str) -> Self {
-        Self(Ok(call::Request::new(method, path)))
+        Self(Ok(http::Request::new(method, path)))
     }
 
     /// A GET request.
@@ -50,7 +50,7 @@ impl Request {
 
 impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Request").field(&self.0.as_ref().map(call::Request::describe)).finish()
+        f.debug_tuple("Request").field(&self.0.as_ref().map(http::Request::describe)).finish()
     }
 }
 
@@ -66,7 +66,7 @@ pub(crate) fn to_value(
 }
 
 /// A reply that the task's and the provider's rules count as a success.
-pub struct Reply(pub(crate) call::Reply);
+pub struct Reply(pub(crate) http::Reply);
 
 impl Reply {
     /// The HTTP status.

@@ -13,13 +13,15 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     Options, WorkerError,
     batcher::{self, Batcher, Inbox},
-    commit::{Commit, CommitResult},
+    cycle::{
+        commit::{Commit, CommitResult},
+        settle::Settle,
+        slots::Slots,
+    },
     job::Handler,
     lease::Leases,
     probes::Pulse,
-    queue::Queue,
-    settle::Settle,
-    slots::Slots,
+    provider::served::Queue,
     write::Upserter,
 };
 

@@ -1,22 +1,15 @@
 //! The worker: claims jobs, calls providers and commits what they return.
 
 mod batcher;
-pub mod call;
-mod claim;
-mod commit;
+mod cycle;
 mod engine;
 pub mod executor;
-mod gate;
-mod heartbeat;
+pub mod http;
 pub mod job;
 mod lease;
 mod presence;
 mod probes;
-mod queue;
-mod settle;
-mod slots;
-mod start;
-mod tally;
+mod provider;
 pub mod write;
 
 use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
@@ -25,7 +18,14 @@ use syncfleet_shared::{StoreError, Stores, config::ConfigError, store::postgres:
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::{engine::Engine, job::Handler, lease::Stop};
+use crate::{
+    cycle::{claim, commit, settle},
+    engine::Engine,
+    job::Handler,
+    lease::Stop,
+    lease::heartbeat,
+    provider::{gate, tally},
+};
 
 /// How long each step of leaving may take once `shutdown` is over. A store may be unreachable.
 const HAND_BACK: Duration = Duration::from_secs(3);

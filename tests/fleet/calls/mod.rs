@@ -13,7 +13,7 @@ use syncfleet_shared::{
     model::failure::Failure,
     value::template::Context,
 };
-use syncfleet_worker::call::{Caller, Exchange, Outcome, Position, Reply, Request};
+use syncfleet_worker::http::{Caller, Exchange, Outcome, Position, Reply, Request};
 
 use crate::support::*;
 

@@ -13,8 +13,8 @@ async fn mirror() -> Provider {
     .await
 }
 
-fn asking(status: u16, body: &Value) -> syncfleet_worker::call::Request {
-    syncfleet_worker::call::Request::new("POST", "/").query("status", status).json(body)
+fn asking(status: u16, body: &Value) -> syncfleet_worker::http::Request {
+    syncfleet_worker::http::Request::new("POST", "/").query("status", status).json(body)
 }
 
 #[tokio::test]

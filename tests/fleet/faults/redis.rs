@@ -84,7 +84,8 @@ async fn a_long_outage_of_redis_stops_calls_and_spends_nothing() {
 /// A script travels in full the first time that it is used, so its first line gives it away.
 async fn lose_the_reply_to(script: &str) {
     let scene = Scene::start(&[]).await;
-    let source = std::fs::read_to_string(repository(&format!("shared/src/store/redis/lua/{script}.lua")));
+    let source =
+        std::fs::read_to_string(repository(&format!("shared/src/store/redis/lua/{script}.lua")));
     let mut trap = scene.redis.trap(&[source.unwrap().lines().next().unwrap()], Effect::DropReply);
     scene.proxied(&["run", "charge"]).output().await.ok();
     let _worker = scene.worker().await;

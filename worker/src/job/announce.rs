@@ -5,7 +5,7 @@ use std::sync::Arc;
 use syncfleet_shared::{config::Then, operations, store::postgres::entries};
 
 use super::Job;
-use crate::commit::{Committed, Event, Verdict};
+use crate::cycle::commit::{Committed, Event, Verdict};
 
 impl Job {
     pub(super) fn has_news(&self, event: Event, committed: &Committed) -> bool {

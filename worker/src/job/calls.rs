@@ -18,11 +18,11 @@ use tokio::time::sleep;
 
 use super::Job;
 use crate::{
-    call::{Caller, Exchange, Outcome, Reply, Request},
-    commit::CallRecord,
+    cycle::commit::CallRecord,
     executor::Retry,
-    gate::Ticket,
+    http::{Caller, Exchange, Outcome, Reply, Request},
     lease::Stop,
+    provider::gate::Ticket,
 };
 
 /// A job that would wait longer than this for the budget goes back to the queue.

@@ -19,12 +19,12 @@ use tracing::Instrument;
 
 use super::{
     Done, Ended, Job, Writes,
-    context::raw,
+    input::raw,
     transaction::{WriteError, write_failure},
 };
 use crate::{
-    call::{Reply, Request},
-    commit::{Event, Report},
+    cycle::commit::{Event, Report},
+    http::{Reply, Request},
     lease::Stop,
 };
 

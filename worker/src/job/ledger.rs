@@ -12,9 +12,11 @@ use tokio::time::Instant;
 
 use super::{Job, pages::Page};
 use crate::{
-    commit::{CallRecord, Commit, Committed, Event, Report, Verdict},
+    cycle::{
+        commit::{CallRecord, Commit, Committed, Event, Report, Verdict},
+        start::Start,
+    },
     lease::Stop,
-    start::Start,
 };
 
 /// Where a later start resumes. It is merged into what is stored, so a report without a page

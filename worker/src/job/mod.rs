@@ -3,11 +3,11 @@
 mod announce;
 mod calls;
 mod clock;
-mod context;
+mod fan_out;
 mod handler;
+mod input;
 mod ledger;
 mod pages;
-mod plan;
 mod then;
 mod transaction;
 
@@ -36,12 +36,14 @@ pub use self::{
     transaction::write_failure,
 };
 use crate::{
-    commit::{Committed, Event, Report, Verdict, linger},
+    cycle::{
+        commit::{Committed, Event, Report, Verdict, linger},
+        settle::settle,
+        start::{Start, Unstarted},
+    },
     engine::{Engine, Known},
     lease::{Lease, Stop},
-    queue::Queue,
-    settle::settle,
-    start::{Start, Unstarted},
+    provider::served::Queue,
 };
 
 pub struct Job {

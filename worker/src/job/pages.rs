@@ -11,11 +11,11 @@ use syncfleet_shared::{
 
 use super::{
     Done, Job, Progress, Writes,
-    context::{parse_raw, raw},
+    input::{parse_raw, raw},
 };
 use crate::{
-    call::{Position, Reply, Request},
-    commit::{Event, Report},
+    cycle::commit::{Event, Report},
+    http::{Position, Reply, Request},
     write::watermark::{Marks, Pass},
 };
 

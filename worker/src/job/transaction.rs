@@ -20,11 +20,11 @@ use tokio::time::sleep;
 
 use super::{
     Done, Job, OpenTx,
-    context::{parse, parse_raw},
+    input::{parse, parse_raw},
 };
 use crate::{
     batcher::RETRY,
-    commit::{self, Committed, Event, Report, Verdict},
+    cycle::commit::{self, Committed, Event, Report, Verdict},
     lease::Stop,
 };
 

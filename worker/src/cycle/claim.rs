@@ -16,12 +16,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     batcher::RETRY,
+    cycle::{
+        settle,
+        slots::Taken,
+        start::{self, Unstarted},
+    },
     engine::Engine,
     lease::{Lease, trusted},
-    queue::Queue,
-    settle,
-    slots::Taken,
-    start::{self, Unstarted},
+    provider::served::Queue,
 };
 
 /// A wake can be lost in ways that no connection notices, so an idle worker looks this often.

@@ -18,12 +18,11 @@ use uuid::Uuid;
 
 use crate::{
     batcher::RETRY,
+    cycle::{settle::settle, slots::Taken},
     engine::{Engine, Known},
     job::{self, Progress},
     lease::Held,
-    queue::Queue,
-    settle::settle,
-    slots::Taken,
+    provider::served::Queue,
 };
 
 /// From this many recoveries on, a job never shares a worker with another such.

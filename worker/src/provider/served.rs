@@ -10,7 +10,9 @@ use syncfleet_shared::{
 };
 use tokio::sync::Notify;
 
-use crate::{WorkerError, batcher::Batcher, call::Caller, gate::Gate, settle::Settle};
+use crate::{
+    WorkerError, batcher::Batcher, cycle::settle::Settle, http::Caller, provider::gate::Gate,
+};
 
 pub struct Queue {
     pub provider: String,

@@ -9,7 +9,7 @@ use crate::{
     batcher::{Inbox, RETRY},
     engine::Engine,
     lease::Lease,
-    queue::Queue,
+    provider::served::Queue,
 };
 
 pub struct Settle {

@@ -27,7 +27,7 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use crate::{batcher::RETRY, engine::Engine, lease::Lease, queue::Queue};
+use crate::{batcher::RETRY, engine::Engine, lease::Lease, provider::served::Queue};
 
 const MAX_BATCH: usize = 500;
 /// A loss of Redis forgets at most this much of a spent quota.

@@ -12,8 +12,8 @@ use syncfleet_shared::{
     },
 };
 
-use super::{Done, Job, Writes, context::parse, transaction::WriteError};
-use crate::commit::{Event, Report};
+use super::{Done, Job, Writes, input::parse, transaction::WriteError};
+use crate::cycle::commit::{Event, Report};
 
 const BATCH: usize = 5000;
 

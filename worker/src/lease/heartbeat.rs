@@ -14,7 +14,7 @@ use crate::{
     batcher::RETRY,
     engine::Engine,
     lease::{Lease, Stop, trusted},
-    queue::Queue,
+    provider::served::Queue,
 };
 
 /// A lease with a lock takes several commands to renew, and no script may keep Redis for long.

@@ -1,0 +1,4 @@
+pub mod heartbeat;
+mod held;
+
+pub use held::*;
