@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use jiff::tz::TimeZone;
+use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -16,7 +16,7 @@ use crate::{
     user_sql::Sql,
     value::{
         json,
-        template::{Condition, JsonTemplate, Template},
+        template::{Condition, JsonTemplate, Template, Variable},
     },
 };
 
@@ -190,6 +190,11 @@ impl Task {
         }
     }
 
+    /// The next instant of any of its schedules.
+    pub fn next_tick(&self, now: Timestamp) -> Option<Timestamp> {
+        self.schedules.iter().filter_map(|schedule| schedule.trigger.next_after(now)).min()
+    }
+
     /// The dotted name of one of its settings, such as `sync.teams.each`.
     pub fn setting(&self, key: &str) -> String {
         format!("{}.{}.{key}", self.kind.as_str(), self.name)
@@ -225,8 +230,9 @@ impl RequestSpec {
     }
 
     /// The `${…}` references in the request, and its signing key, for redaction.
-    pub fn secrets(&self) -> Vec<Secret> {
-        self.templates().into_iter().flat_map(Template::secrets).chain(self.sign.clone()).collect()
+    pub fn secrets(&self) -> Vec<Arc<dyn Variable>> {
+        let sign = self.sign.clone().map(|key| Arc::new(key) as _);
+        self.templates().into_iter().flat_map(Template::secrets).chain(sign).collect()
     }
 }
 

@@ -102,13 +102,6 @@ impl std::fmt::Display for Trigger {
     }
 }
 
-impl super::Task {
-    /// The next instant of any of its schedules.
-    pub fn next_tick(&self, now: Timestamp) -> Option<Timestamp> {
-        self.schedules.iter().filter_map(|schedule| schedule.trigger.next_after(now)).min()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use jiff::{ToSpan, tz::TimeZoneDatabase};

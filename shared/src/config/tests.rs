@@ -1,8 +1,9 @@
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use serde_json::{Value, json};
 
 use super::*;
+use crate::value::json::Map;
 use crate::{
     model::{
         failure::Category,

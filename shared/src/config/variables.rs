@@ -6,9 +6,8 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use serde_json::Value;
-
 use super::{error::ConfigError, source::Source};
+use crate::value::template::{Piece, Variable};
 
 const MAX_NESTING: usize = 16;
 
@@ -18,12 +17,6 @@ pub struct Secret {
     parts: Arc<[Part]>,
     source: Arc<Source>,
     span: Range<usize>,
-}
-
-/// A stretch of a config string, as templates take it.
-pub enum Piece {
-    Text(String),
-    Variable(Secret),
 }
 
 #[derive(Clone)]
@@ -66,15 +59,6 @@ impl Secret {
         Ok(self.expand()?.text)
     }
 
-    /// The values that variables and files supplied, for redaction.
-    pub fn parts(&self) -> Vec<String> {
-        let mut expansion = Expansion::default();
-        for part in self.parts.chunks(1) {
-            _ = expansion.push(part, &self.source);
-        }
-        expansion.supplied
-    }
-
     /// A mistake at this string's place in the config.
     pub fn error(&self, message: impl Into<String>) -> ConfigError {
         self.source.error(self.span.clone(), message)
@@ -98,9 +82,23 @@ impl Secret {
     pub(super) fn pieces(&self) -> Vec<Piece> {
         let piece = |part: &Part| match part {
             Part::Text(text) => Piece::Text(text.clone()),
-            _ => Piece::Variable(Self { parts: [part.clone()].into(), ..self.clone() }),
+            _ => Piece::Variable(Arc::new(Self { parts: [part.clone()].into(), ..self.clone() })),
         };
         self.parts.iter().map(piece).collect()
+    }
+}
+
+impl Variable for Secret {
+    fn text(&self) -> Result<String, String> {
+        self.reveal().map_err(|error| error.summary())
+    }
+
+    fn parts(&self) -> Vec<String> {
+        let mut expansion = Expansion::default();
+        for part in self.parts.chunks(1) {
+            _ = expansion.push(part, &self.source);
+        }
+        expansion.supplied
     }
 }
 
@@ -228,18 +226,6 @@ fn opens_reference(text: &str) -> bool {
     let starts_name = |c: char| c.is_ascii_alphabetic() || c == '_';
     text.strip_prefix("${")
         .is_some_and(|rest| rest.trim_start_matches(' ').starts_with(starts_name))
-}
-
-/// A variable's text as the number or boolean that it spells, if it spells one exactly.
-pub(crate) fn typed(text: String) -> Value {
-    match serde_json::from_str(&text) {
-        Ok(value @ (Value::Number(_) | Value::Bool(_)))
-            if crate::value::json::to_json(&value) == text =>
-        {
-            value
-        }
-        _ => Value::String(text),
-    }
 }
 
 #[cfg(test)]

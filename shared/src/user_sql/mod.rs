@@ -6,6 +6,7 @@
 
 mod blame;
 mod doubts;
+mod error;
 mod infer;
 mod parse;
 mod plan;
@@ -18,13 +19,18 @@ use futures_util::TryStreamExt;
 use serde_json::Value;
 use sqlx::{AssertSqlSafe, PgConnection, Row};
 
-pub use self::{blame::Rejection, doubts::Doubts, types::Type};
+pub use self::{
+    blame::Rejection,
+    doubts::Doubts,
+    error::{SqlError, wrong},
+    types::Type,
+};
 use self::{
     parse::Statement,
     plan::{Plan, Plans},
 };
 use crate::{
-    model::failure::{Category, Failure},
+    model::failure::Failure,
     value::{
         json::{self, Map},
         template::Context,
@@ -38,17 +44,6 @@ pub struct Sql {
     statement: Statement,
     plans: Arc<Plans>,
     doubts: Arc<Doubts>,
-}
-
-/// Why a statement or an upsert failed. Its transaction must be rolled back.
-#[derive(Debug, thiserror::Error)]
-pub enum SqlError {
-    /// PostgreSQL refused it or could not be reached. The SQLSTATE says whether to try again.
-    #[error(transparent)]
-    Database(#[from] sqlx::Error),
-    /// The statement or a value is wrong, and the failure says which.
-    #[error(transparent)]
-    Failed(#[from] Failure),
 }
 
 impl Sql {
@@ -162,8 +157,4 @@ impl Sql {
         };
         self.names().iter().map(value).collect()
     }
-}
-
-fn wrong(message: impl Into<String>) -> Failure {
-    Failure::new(Category::Write, message)
 }

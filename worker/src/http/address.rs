@@ -7,7 +7,7 @@ use super::{
     credentials::Credentials,
     encode::push_pair,
     redact::{Masked, Redactor},
-    refusal,
+    refusal::refusal,
 };
 
 /// Appends `path` to the provider's base path. `/` is the provider's `url` itself.

@@ -6,12 +6,16 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use reqwest::header::{AUTHORIZATION, HeaderMap};
 use syncfleet_shared::{
-    config::{Provider, Secret},
+    config::{Provider, Secret, Task},
     model::failure::Failure,
+    value::template::Variable,
 };
 use url::Url;
 
-use super::{redact::Redactor, refusal, request::header};
+use super::{
+    redact::Redactor,
+    refusal::{header, refusal},
+};
 
 /// A path segment this long in a provider's `url` is taken for a token, as in chat webhooks.
 const MIN_TOKEN_SEGMENT: usize = 20;
@@ -94,6 +98,16 @@ impl Credentials {
                 self.redactor.add(&format!("segment.{index}"), segment);
             }
         }
+    }
+}
+
+impl Redactor {
+    /// What can be known from the config alone.
+    pub fn for_task(task: &Task) -> Self {
+        let credentials = task.provider.as_deref().map(Credentials::read);
+        let mut redactor = credentials.and_then(Result::ok).map(|c| c.redactor).unwrap_or_default();
+        redactor.add_task(task);
+        redactor
     }
 }
 

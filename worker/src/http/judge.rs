@@ -10,14 +10,22 @@ use syncfleet_shared::{
 };
 
 use super::{
-    Outcome, Reply, Request,
+    Reply, Request,
     classify::{Ruling, apply_rules, default_category, is_uncertain},
-    refusal,
+    refusal::refusal,
     reply::{self, excerpt},
     retry_after,
 };
 
 const MAX_REDIRECTS: u8 = 10;
+
+#[derive(Debug)]
+pub enum Outcome {
+    Reply(Reply),
+    /// Send this next: a redirect, or the one repeat with new credentials.
+    Again(Request),
+    Failed(Failure),
+}
 
 /// What is wrong with a body, whatever its status says.
 pub enum Flaw {

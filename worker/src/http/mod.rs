@@ -4,6 +4,7 @@
 //! new credentials, comes back as [`Outcome::Again`] instead of being sent from here.
 
 mod address;
+mod caller;
 mod classify;
 mod credentials;
 mod encode;
@@ -13,6 +14,8 @@ mod oauth;
 mod outgoing;
 mod paging;
 mod redact;
+mod refusal;
+mod render;
 mod reply;
 mod request;
 mod retry_after;
@@ -20,132 +23,11 @@ mod sign;
 mod trail;
 mod transport;
 
-use std::{collections::BTreeMap, sync::Arc};
-
-use serde_json::Value;
-use syncfleet_shared::{
-    config::{Meaning, Provider, SizeLimits, Task},
-    model::failure::{Category, Failure},
+pub use self::{
+    caller::{Caller, Exchange},
+    judge::Outcome,
+    outgoing::Preview,
+    paging::Position,
+    reply::Reply,
+    request::Request,
 };
-
-use self::{
-    credentials::{Credentials, Keyring},
-    judge::{Flaw, Judge},
-    oauth::{Token, Tokens},
-    outgoing::Sent,
-    transport::{Received, Transport},
-};
-pub use self::{outgoing::Preview, paging::Position, reply::Reply, request::Request};
-
-/// One provider's connections and credentials.
-pub struct Caller {
-    provider: Arc<Provider>,
-    max_depth: usize,
-    transport: Transport,
-    keyring: Keyring,
-    tokens: Tokens,
-}
-
-/// What came of one call.
-#[derive(Debug)]
-pub struct Exchange {
-    pub status: Option<u16>,
-    /// Metered before validation. `None` if the reply names none.
-    pub usage: Option<BTreeMap<String, f64>>,
-    pub outcome: Outcome,
-}
-
-#[derive(Debug)]
-pub enum Outcome {
-    Reply(Reply),
-    /// Send this next: a redirect, or the one repeat with new credentials.
-    Again(Request),
-    Failed(Failure),
-}
-
-impl Caller {
-    pub fn new(provider: Arc<Provider>, limits: SizeLimits) -> Result<Self, Failure> {
-        let keyring = Keyring::new(provider.clone())?;
-        Ok(Self {
-            max_depth: limits.depth,
-            transport: Transport::new(&provider, &keyring.current().base, limits.reply)?,
-            keyring,
-            tokens: Tokens::default(),
-            provider,
-        })
-    }
-
-    /// Makes sure of an OAuth token, so that fetching one does not delay a paced call.
-    pub async fn prepare(&self) -> Result<(), Failure> {
-        self.token().await.map(drop)
-    }
-
-    /// Sends exactly one request to the provider.
-    pub async fn send(&self, task: &Task, request: &Request) -> Exchange {
-        let mut exchange = match self.transmit(task, request).await {
-            Ok((sent, received)) => self.interpret(task, request, sent, received),
-            Err(failure) => {
-                Exchange { status: None, usage: None, outcome: Outcome::Failed(failure) }
-            }
-        };
-        if let Outcome::Failed(failure) = &mut exchange.outcome {
-            failure.uncertain |= request.acknowledged;
-        }
-        exchange
-    }
-
-    /// What [`send`](Self::send) would send, but for an OAuth token. It makes no call.
-    pub fn preview(&self, task: &Task, request: &Request) -> Result<Preview, Failure> {
-        let sent = Sent::new(task, request, self.keyring.current(), None)?;
-        Ok(sent.preview(task, request, &sent.build(&self.provider, task, request)?))
-    }
-
-    async fn token(&self) -> Result<Option<Arc<Token>>, Failure> {
-        let Some(oauth) = &self.provider.oauth else { return Ok(None) };
-        // Boxed, or every call's future would have room for a second exchange.
-        Box::pin(self.tokens.get(oauth, &self.transport)).await.map(Some)
-    }
-
-    async fn transmit(&self, task: &Task, request: &Request) -> Result<(Sent, Received), Failure> {
-        let token = self.token().await?;
-        let sent = Sent::new(task, request, self.keyring.current(), token)?;
-        let built = sent.build(&self.provider, task, request)?;
-        Ok((sent, self.transport.exchange(built).await?))
-    }
-
-    fn interpret(&self, task: &Task, request: &Request, sent: Sent, got: Received) -> Exchange {
-        let Received { status, headers, body } = got;
-        let (body, flaw) = match body {
-            Ok(body) => match reply::parse_body(&body.text, self.max_depth) {
-                (value, _) if body.is_garbled => (value, Some(Flaw::Garbled)),
-                (value, not_json) => (value, not_json.map(Flaw::NotJson)),
-            },
-            Err(failure) => (Value::Null, Some(Flaw::Incomplete(failure))),
-        };
-        let usage = reply::usage(&self.provider, &body);
-        let (credentials, token) = (sent.credentials.clone(), sent.token.clone());
-        let (body, meaning) = (Arc::new(body), Meaning::Ok);
-        let reply = Reply { status, headers, body, result: None, meaning, sent };
-        let mut outcome = Judge { task, request, reply, flaw, max_depth: self.max_depth }.outcome();
-
-        let is_refused = status == 401
-            || matches!(outcome, Outcome::Failed(Failure { category: Category::Auth, .. }));
-        if is_refused && !request.reauthorized && self.renew(&credentials, token.as_ref()) {
-            let mut again = request.clone();
-            again.reauthorized = true;
-            outcome = Outcome::Again(again);
-        }
-        Exchange { status: Some(status), usage, outcome }
-    }
-
-    /// Whether the next call will carry other credentials than those that were refused.
-    fn renew(&self, refused: &Arc<Credentials>, token: Option<&Arc<Token>>) -> bool {
-        token.inspect(|token| self.tokens.discard(token)).is_some()
-            || !Arc::ptr_eq(refused, &self.keyring.current())
-    }
-}
-
-/// A request that we will not make.
-fn refusal(message: impl Into<String>) -> Failure {
-    Failure::new(Category::Request, message)
-}

@@ -22,8 +22,8 @@ use super::{
     credentials::{basic, http_url, reveal},
     encode::{escape, push_pair},
     redact::Redactor,
+    refusal::header,
     reply::{excerpt, number},
-    request::header,
     retry_after,
     transport::Transport,
 };

@@ -20,8 +20,7 @@ use super::{
     credentials::{Credentials, reveal},
     oauth::Token,
     redact::{Masked, REDACTED, Redactor, names_a_credential},
-    refusal,
-    request::{header, own_header},
+    refusal::{header, own_header, refusal},
     sign,
 };
 

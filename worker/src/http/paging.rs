@@ -18,7 +18,7 @@ use syncfleet_shared::{
 use super::{
     Reply, link,
     redact::{Masked, Redactor},
-    refusal,
+    refusal::refusal,
     reply::number,
     trail::{Trail, fingerprint, sample},
 };

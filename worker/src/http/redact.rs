@@ -4,9 +4,9 @@ use std::{cmp::Reverse, ops::Range};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use syncfleet_shared::config::{Secret, Task};
+use syncfleet_shared::{config::Task, value::template::Variable};
 
-use super::{credentials::Credentials, encode::escape};
+use super::encode::escape;
 
 pub const REDACTED: &str = "[redacted]";
 
@@ -54,22 +54,18 @@ fn strip_byte(text: &[u8], byte: u8) -> Option<&[u8]> {
 }
 
 impl Redactor {
-    /// What can be known from the config alone.
-    pub fn for_task(task: &Task) -> Self {
-        let credentials = task.provider.as_deref().map(Credentials::read);
-        let mut redactor = credentials.and_then(Result::ok).map(|c| c.redactor).unwrap_or_default();
-        redactor.add_task(task);
-        redactor
-    }
-
     pub fn add_task(&mut self, task: &Task) {
         if let Some(spec) = task.request() {
-            self.add_variables("task", &spec.secrets());
+            self.add_variables("task", spec.secrets().iter().map(|secret| &**secret));
         }
     }
 
     /// Adds what variables and files supply to these settings.
-    pub fn add_variables<'s>(&mut self, label: &str, all: impl IntoIterator<Item = &'s Secret>) {
+    pub fn add_variables<'s, V: Variable + ?Sized + 's>(
+        &mut self,
+        label: &str,
+        all: impl IntoIterator<Item = &'s V>,
+    ) {
         for (index, secret) in all.into_iter().enumerate() {
             // Backwards, because a file's earlier value comes before its current one.
             for (age, part) in secret.parts().iter().rev().enumerate() {

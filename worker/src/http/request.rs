@@ -2,22 +2,12 @@
 
 use std::fmt;
 
-use reqwest::header::{CONTENT_LENGTH, HOST, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use serde_json::Value;
-use syncfleet_shared::{
-    config::{Body, RequestSpec, Task},
-    model::failure::Failure,
-    value::{
-        json,
-        template::{Context, JsonTemplate},
-    },
-};
+use syncfleet_shared::value::json;
 
 use super::{
-    encode::{push_nested, push_pair, push_value},
-    paging::Position,
+    encode::push_pair,
     redact::{Masked, Redactor},
-    refusal,
 };
 
 const MAX_DESCRIPTION_BYTES: usize = 300;
@@ -40,7 +30,7 @@ pub struct Request {
     /// Whether a redirect that led here may have meant that the request was carried out.
     pub(super) acknowledged: bool,
     /// For the description.
-    redactor: Redactor,
+    pub(super) redactor: Redactor,
 }
 
 #[derive(Clone)]
@@ -96,63 +86,6 @@ impl Request {
         self.acknowledged
     }
 
-    /// The task's request for the page at `position`.
-    #[doc(hidden)]
-    pub fn render(
-        task: &Task,
-        spec: &RequestSpec,
-        context: &Context,
-        position: &Position,
-    ) -> Result<Self, Failure> {
-        Self::fill(task, spec, context, position).map_err(|failure| {
-            Failure::new(failure.category, Redactor::for_task(task).text(&failure.message))
-        })
-    }
-
-    fn fill(
-        task: &Task,
-        spec: &RequestSpec,
-        context: &Context,
-        position: &Position,
-    ) -> Result<Self, Failure> {
-        let mut request = Self::new(&spec.method, &spec.path.path(context)?);
-        if position.cursor_has_credentials() {
-            request.redactor = Redactor::for_task(task);
-        } else {
-            request.redactor.add_task(task);
-        }
-        request.link = position.link().cloned();
-
-        let paging_param = task.paging.as_ref().and_then(|paging| paging.param.as_deref());
-        let paging = paging_param.map(|name| (name, position.parameter(task)));
-        let paging = paging.filter(|(_, value)| !value.is_null());
-        for (name, template) in &spec.query {
-            if paging.as_ref().is_none_or(|(param, _)| param != name) {
-                push_query(&mut request.query, name, template, context)?;
-            }
-        }
-        if let Some((name, value)) = &paging {
-            push_value(&mut request.query, name, value);
-        }
-        for (name, template) in &spec.headers {
-            request.headers.push((name.clone(), template.text(context)?));
-        }
-        match &spec.body {
-            Some(Body::Json(template)) => Ok(request.json(&template.render(context)?)),
-            Some(Body::Form(template)) => request.form(&template.render(context)?),
-            None => Ok(request),
-        }
-    }
-
-    fn form(mut self, fields: &Value) -> Result<Self, Failure> {
-        let mut text = String::new();
-        for (name, value) in fields.as_object().ok_or_else(|| refusal("`form` must be a table"))? {
-            push_nested(&mut text, name, value);
-        }
-        self.body = Some(Payload { content_type: "application/x-www-form-urlencoded", text });
-        Ok(self)
-    }
-
     /// Such as `GET /players?team=33`: short, and without credentials.
     pub fn describe(&self) -> String {
         let mut text = match &self.link {
@@ -177,41 +110,4 @@ impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.describe())
     }
-}
-
-/// The config gives the shape: a list repeats the parameter and a table nests it. What an
-/// expression gives is one value, so params cannot add parameters.
-fn push_query(
-    out: &mut String,
-    name: &str,
-    template: &JsonTemplate,
-    context: &Context,
-) -> Result<(), Failure> {
-    match template {
-        JsonTemplate::Array(items) => {
-            items.iter().try_for_each(|item| push_query(out, name, item, context))
-        }
-        JsonTemplate::Object(fields) => fields.iter().try_for_each(|(field, item)| {
-            push_query(out, &format!("{name}[{field}]"), item, context)
-        }),
-        single => single.render(context).map(|value| push_value(out, name, &value)),
-    }
-}
-
-pub(super) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), Failure> {
-    let name = HeaderName::try_from(name)
-        .map_err(|_| refusal(format!("{name:?} cannot be the name of a header")))?;
-    let value = HeaderValue::try_from(value).map_err(|_| {
-        refusal(format!("the header `{name}` would contain a line break or a control character"))
-    })?;
-    Ok((name, value))
-}
-
-/// A header of a task or handler, which params may have filled in.
-pub(super) fn own_header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), Failure> {
-    let (name, value) = header(name, value)?;
-    if [HOST, CONTENT_LENGTH, TRANSFER_ENCODING].contains(&name) {
-        return Err(refusal(format!("a task cannot set the header `{name}`")));
-    }
-    Ok((name, value))
 }

@@ -5,7 +5,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use syncfleet_shared::model::failure::Failure;
 
-use super::refusal;
+use super::refusal::refusal;
 
 /// The value of the `webhook-signature` header.
 pub fn signature(secret: &str, id: &str, timestamp: &str, body: &[u8]) -> Result<String, Failure> {

@@ -14,7 +14,7 @@ use syncfleet_shared::{
 };
 use url::{Host, Url};
 
-use super::refusal;
+use super::refusal::refusal;
 
 pub struct Transport {
     client: Client,

@@ -9,7 +9,7 @@ use syncfleet_shared::{
     user_sql::{SqlError, Type},
 };
 
-use super::wrong;
+use super::error::wrong;
 
 /// This runs for every page, so it has no join to plan.
 const ATTRIBUTES: &str = "

@@ -15,9 +15,8 @@ use syncfleet_shared::{
 };
 
 use super::{
-    excerpt,
+    error::{excerpt, wrong},
     table::{Definition, Table, Target},
-    wrong,
 };
 
 /// One column of a page, spelled for PostgreSQL.

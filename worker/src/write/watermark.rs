@@ -15,7 +15,10 @@ use syncfleet_shared::{
     value::json,
 };
 
-use super::{excerpt, mark::Mark, wrong};
+use super::{
+    error::{excerpt, wrong},
+    mark::Mark,
+};
 
 /// A time this many seconds after the run's start is no edit, but a date in the future.
 const FAR_AHEAD: f64 = 86_400.0;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
-use super::{MAX_NAME_BYTES, Node, Result};
+use super::node::{MAX_NAME_BYTES, Node, Result};
 use crate::{
     config::{Fleet, LeasePolicy, SizeLimits, units::parse_size},
     value::json,

@@ -10,16 +10,12 @@ mod task;
 
 use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
-use node::Node;
+use node::{Node, Result, distinct, name};
 pub use provider::malformed_secrets;
 use toml::de::{DeTable, DeValue};
 
 use super::{Config, ConfigError, DEFAULT_PROVIDER, Kind, Match, keys, source::Source, suggest};
 use crate::value::scope::short_hash;
-
-type Result<T, E = ConfigError> = std::result::Result<T, E>;
-
-const MAX_NAME_BYTES: usize = 100;
 
 pub fn config(source: &Arc<Source>) -> Result<Config> {
     let table = DeTable::parse(&source.text).map_err(|error| syntax_error(source, &error))?;
@@ -95,34 +91,6 @@ fn check_names(root: &Node) -> Result<()> {
             None => Ok(()),
         }
     }))
-}
-
-/// Names go into Redis keys, URLs and metrics as they are.
-fn name(text: &str) -> Result<String, String> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-    if (1..=MAX_NAME_BYTES).contains(&text.len()) && text.chars().all(allowed) {
-        return Ok(text.into());
-    }
-    Err(format!(
-        "`{text}` cannot be a name: use up to {MAX_NAME_BYTES} ASCII letters, digits, _ and -"
-    ))
-}
-
-/// A list of texts in which none is repeated.
-fn distinct(
-    node: &Node,
-    key: &str,
-    read: impl Fn(&str) -> Result<String, String>,
-) -> Result<Vec<String>> {
-    let mut seen = Vec::new();
-    node.list(key, |item| match item.parse(&read)? {
-        text if seen.contains(&text) => Err(item.error(format!("`{text}` is listed twice"))),
-        text => {
-            seen.push(text);
-            Ok(())
-        }
-    })?;
-    Ok(seen)
 }
 
 fn read_match(node: &Node) -> Result<Match> {

@@ -14,11 +14,9 @@ use jiff::tz::{TimeZone, TimeZoneDatabase};
 use serde_json::Value;
 use toml::de::DeValue;
 
-use super::Result;
 use crate::{
     config::{
         ConfigError, Problem, Secret, error::nearest, parse_duration, source::Source, suggest,
-        typed,
     },
     user_sql::Sql,
     value::{
@@ -26,6 +24,10 @@ use crate::{
         template::{JsonTemplate, Template},
     },
 };
+
+pub type Result<T, E = ConfigError> = std::result::Result<T, E>;
+
+pub const MAX_NAME_BYTES: usize = 100;
 
 /// What reading finds out on the way.
 #[derive(Default)]
@@ -291,11 +293,39 @@ impl<'a> Node<'a> {
         match self.value {
             DeValue::Array(_) => self.items().iter().map(Self::json).collect(),
             DeValue::Table(_) => self.fields().iter().map(|f| Ok((f.key, f.json()?))).collect(),
-            DeValue::String(_) if !self.unexpanded()?.is_literal() => self.text().map(typed),
+            DeValue::String(_) if !self.unexpanded()?.is_literal() => self.text().map(json::typed),
             DeValue::String(_) | DeValue::Datetime(_) => self.text().map(Value::String),
             _ => {
                 json::parse_stored(&self.raw()?).map_err(|_| self.error("JSON has no such number"))
             }
         }
     }
+}
+
+/// Names go into Redis keys, URLs and metrics as they are.
+pub fn name(text: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    if (1..=MAX_NAME_BYTES).contains(&text.len()) && text.chars().all(allowed) {
+        return Ok(text.into());
+    }
+    Err(format!(
+        "`{text}` cannot be a name: use up to {MAX_NAME_BYTES} ASCII letters, digits, _ and -"
+    ))
+}
+
+/// A list of texts in which none is repeated.
+pub fn distinct(
+    node: &Node,
+    key: &str,
+    read: impl Fn(&str) -> Result<String, String>,
+) -> Result<Vec<String>> {
+    let mut seen = Vec::new();
+    node.list(key, |item| match item.parse(&read)? {
+        text if seen.contains(&text) => Err(item.error(format!("`{text}` is listed twice"))),
+        text => {
+            seen.push(text);
+            Ok(())
+        }
+    })?;
+    Ok(seen)
 }

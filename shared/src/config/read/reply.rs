@@ -7,7 +7,7 @@ use super::{Node, Result};
 use crate::{
     config::{
         Column, Overlap, Paging, PagingStyle, ResultSchema, ResultSpec, Upsert, Watermark, Work,
-        parse_duration, suggest, typed,
+        parse_duration, suggest,
     },
     value::json,
 };
@@ -75,7 +75,7 @@ pub fn upsert(node: &Node) -> Result<Upsert> {
 
 pub fn watermark(node: &Node) -> Result<Watermark> {
     let start = node.or("start", Value::Null, |node| {
-        node.parse(|text| match typed(text.into()) {
+        node.parse(|text| match json::typed(text.into()) {
             number @ Value::Number(_) => Ok(number),
             time if text.parse::<Timestamp>().is_ok() => Ok(time),
             _ => Err("`start` must be a number or a time such as \"2024-01-01T00:00:00Z\"".into()),

@@ -14,6 +14,7 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
+use self::traces::variable;
 pub use self::{
     printable::Printable,
     traces::{CallSpan, continue_trace},
@@ -71,10 +72,4 @@ fn text_logs() -> Logs {
     let colour = stderr().is_terminal() && variable("NO_COLOR").is_none();
     let logs = fmt::layer().fmt_fields(fields.delimited(" ")).with_ansi(colour);
     logs.with_target(false).with_writer(stderr).boxed()
-}
-
-/// An empty variable counts as unset.
-fn variable(name: &str) -> Option<String> {
-    let value = std::env::var(name).ok()?;
-    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
 }

@@ -19,7 +19,6 @@ use tracing::{Level, Metadata, Span, Subscriber};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
 
-use super::variable;
 use crate::model::failure::Failure;
 
 /// A collector that is down delays the exit by this much.
@@ -120,4 +119,10 @@ impl CallSpan {
             span.set_status(Status::error(failure.message.clone()));
         }
     }
+}
+
+/// An empty variable counts as unset.
+pub(super) fn variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?;
+    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
 }

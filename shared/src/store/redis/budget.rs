@@ -12,8 +12,7 @@ use serde_json::json;
 
 use super::{
     Redis, RedisError,
-    queue::millis,
-    script::{Script, script, wait},
+    script::{Script, millis, script, wait},
 };
 use crate::model::limits::Limits;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Redis, RedisError,
     budget::limits_argument,
-    script::{Script, script, wait},
+    script::{Script, millis, script, wait},
 };
 use crate::{config::Priority, model::limits::Limits};
 
@@ -63,10 +63,6 @@ pub enum Whereabouts {
     Leased,
     Waiting,
     Missing,
-}
-
-pub(super) fn millis(duration: Duration) -> u64 {
-    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }
 
 impl Redis {

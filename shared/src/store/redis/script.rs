@@ -126,3 +126,7 @@ impl Redis {
 pub(super) fn wait(micros: i64) -> Option<std::time::Duration> {
     u64::try_from(micros).ok().map(std::time::Duration::from_micros)
 }
+
+pub(super) fn millis(duration: std::time::Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}

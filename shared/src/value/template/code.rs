@@ -1,16 +1,30 @@
 //! Turns a config string into MiniJinja source in which each `${…}` is a name, never spliced text.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use minijinja::Value as Jinja;
 
 use super::engine::{STRICT, Verbatim};
-use crate::config::{ConfigError, Piece, Secret};
+use crate::value::json::typed;
+
+/// A `${…}` of the config.
+pub trait Variable: Send + Sync {
+    /// Its text as of now.
+    fn text(&self) -> Result<String, String>;
+    /// The values that variables and files supplied, for redaction.
+    fn parts(&self) -> Vec<String>;
+}
+
+/// A stretch of a config string, as templates take it.
+pub enum Piece {
+    Text(String),
+    Variable(Arc<dyn Variable>),
+}
 
 const PLACEHOLDER: &str = "__variable";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Place {
+pub enum Within {
     Text,
     Tag,
     /// Inside a string that opens at this offset of the source.
@@ -20,39 +34,39 @@ pub enum Place {
     },
 }
 
-pub struct Variable {
+pub struct Placeholder {
     pub name: String,
-    pub secret: Secret,
-    place: Place,
+    pub secret: Arc<dyn Variable>,
+    within: Within,
 }
 
-impl Variable {
-    pub fn value(&self) -> Result<Jinja, ConfigError> {
-        let text = self.secret.reveal()?;
-        Ok(match self.place {
-            Place::Text => Jinja::from_object(Verbatim(text)),
-            Place::Tag => super::bridge::lend(&crate::config::typed(text).into()),
-            Place::Quoted { .. } => text.into(),
+impl Placeholder {
+    pub fn value(&self) -> Result<Jinja, String> {
+        let text = self.secret.text()?;
+        Ok(match self.within {
+            Within::Text => Jinja::from_object(Verbatim(text)),
+            Within::Tag => super::bridge::lend(&typed(text).into()),
+            Within::Quoted { .. } => text.into(),
         })
     }
 }
 
 pub struct Code {
     pub source: String,
-    pub variables: Vec<Variable>,
+    pub variables: Vec<Placeholder>,
     /// What is inside the tags, without the strings.
     bare: String,
     tags: usize,
-    place: Place,
+    within: Within,
     braces: usize,
     spliced_string: bool,
 }
 
 impl Code {
-    pub fn new(pieces: Vec<Piece>, place: Place) -> Self {
+    pub fn new(pieces: Vec<Piece>, within: Within) -> Self {
         let (source, bare, variables) = Default::default();
         let mut code =
-            Self { source, variables, bare, tags: 0, place, braces: 0, spliced_string: false };
+            Self { source, variables, bare, tags: 0, within, braces: 0, spliced_string: false };
         for piece in pieces {
             match piece {
                 Piece::Text(text) => code.push_text(&text),
@@ -66,54 +80,54 @@ impl Code {
         let mut chars = text.chars().peekable();
         while let Some(c) = chars.next() {
             self.source.push(c);
-            match (self.place, c, chars.peek()) {
-                (Place::Text, '{', Some('{' | '%')) => {
+            match (self.within, c, chars.peek()) {
+                (Within::Text, '{', Some('{' | '%')) => {
                     self.source.extend(chars.next());
                     self.tags += 1;
-                    self.place = Place::Tag;
+                    self.within = Within::Tag;
                 }
-                (Place::Tag, '}' | '%', Some('}')) if self.braces == 0 => {
+                (Within::Tag, '}' | '%', Some('}')) if self.braces == 0 => {
                     self.source.extend(chars.next());
-                    self.place = Place::Text;
+                    self.within = Within::Text;
                 }
-                (Place::Tag, '\'' | '"', _) => {
-                    self.place = Place::Quoted { quote: c, start: self.source.len() - 1 };
+                (Within::Tag, '\'' | '"', _) => {
+                    self.within = Within::Quoted { quote: c, start: self.source.len() - 1 };
                 }
-                (Place::Tag, _, _) => {
+                (Within::Tag, _, _) => {
                     self.braces += usize::from(c == '{');
                     self.braces = self.braces.saturating_sub(usize::from(c == '}'));
                     self.bare.push(c);
                 }
-                (Place::Quoted { .. }, '\\', _) => self.source.extend(chars.next()),
-                (Place::Quoted { quote, start }, _, _) if c == quote => {
+                (Within::Quoted { .. }, '\\', _) => self.source.extend(chars.next()),
+                (Within::Quoted { quote, start }, _, _) if c == quote => {
                     if std::mem::take(&mut self.spliced_string) {
                         self.source.insert(start, '(');
                         self.source.push(')');
                     }
-                    self.place = Place::Tag;
+                    self.within = Within::Tag;
                 }
                 _ => {}
             }
         }
     }
 
-    fn push_variable(&mut self, secret: Secret) {
+    fn push_variable(&mut self, secret: Arc<dyn Variable>) {
         let name = format!("{PLACEHOLDER}{}", self.variables.len());
-        match self.place {
-            Place::Text => {
+        match self.within {
+            Within::Text => {
                 // A brace just before the variable must not merge with the tag's own.
                 if self.source.ends_with('{') {
                     self.source.push_str("{ '{' }}");
                 }
                 self.source += &format!("{{{{ {name} }}}}");
             }
-            Place::Tag => self.source += &name,
-            Place::Quoted { quote, .. } => {
+            Within::Tag => self.source += &name,
+            Within::Quoted { quote, .. } => {
                 self.source += &format!("{quote} ~ {name} ~ {quote}");
                 self.spliced_string = true;
             }
         }
-        self.variables.push(Variable { name, secret, place: self.place });
+        self.variables.push(Placeholder { name, secret, within: self.within });
     }
 
     pub fn is_literal(&self) -> bool {
@@ -124,7 +138,7 @@ impl Code {
     pub fn sole_expression(&self) -> Option<&str> {
         let inner = self.source.strip_prefix("{{")?.strip_suffix("}}")?;
         let inner = inner.strip_prefix(['-', '+']).unwrap_or(inner).trim_end_matches(['-', '+']);
-        let in_text = self.variables.iter().any(|variable| variable.place == Place::Text);
+        let in_text = self.variables.iter().any(|variable| variable.within == Within::Text);
         (self.tags == 1 && !in_text).then_some(inner.trim())
     }
 

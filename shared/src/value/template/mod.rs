@@ -12,7 +12,8 @@ mod tests;
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
-use code::{Code, Place, Variable};
+use code::{Code, Placeholder, Within};
+pub use code::{Piece, Variable};
 pub use context::Context;
 pub(crate) use engine::RESERVED;
 use engine::{AS_PATH, AS_TEXT, CHAINABLE, STRICT, VALUE_MARK};
@@ -20,7 +21,6 @@ use minijinja::{Environment, Expression, Value as Jinja};
 use serde_json::Value;
 
 use crate::{
-    config::{Piece, Secret},
     model::failure::{Category, Failure},
     value::json,
 };
@@ -32,7 +32,7 @@ type Extra<'a> = Option<(&'a str, &'a Value)>;
 struct Inputs {
     code: String,
     names: BTreeSet<String>,
-    variables: Vec<Variable>,
+    variables: Vec<Placeholder>,
 }
 
 impl Inputs {
@@ -46,7 +46,7 @@ impl Inputs {
             pairs.extend(value.map(|value| (name, value)));
         }
         for variable in &self.variables {
-            pairs.push((&variable.name, variable.value().map_err(|e| failure(e.summary()))?));
+            pairs.push((&variable.name, variable.value().map_err(failure)?));
         }
         Ok(Jinja::from_pairs(pairs))
     }
@@ -57,7 +57,7 @@ impl Inputs {
         self.names.iter().map(String::as_str).filter(move |name| !is_global(name))
     }
 
-    fn secrets(&self) -> Vec<Secret> {
+    fn secrets(&self) -> Vec<Arc<dyn Variable>> {
         self.variables.iter().map(|variable| variable.secret.clone()).collect()
     }
 }
@@ -91,7 +91,7 @@ impl Template {
         pieces: Vec<Piece>,
         chainable: bool,
     ) -> Result<Self, String> {
-        let code = Code::new(pieces, Place::Text);
+        let code = Code::new(pieces, Within::Text);
         if code.is_literal() {
             let text = code.source.replace('\0', "\u{fffd}");
             return Ok(Self { source: source.into(), compiled: None, text });
@@ -134,7 +134,7 @@ impl Template {
     }
 
     /// Its `${…}` references.
-    pub fn secrets(&self) -> Vec<Secret> {
+    pub fn secrets(&self) -> Vec<Arc<dyn Variable>> {
         self.compiled.as_ref().map_or_else(Vec::new, |compiled| compiled.inputs.secrets())
     }
 
@@ -286,7 +286,7 @@ impl Condition {
     }
 
     pub(crate) fn compile(pieces: Vec<Piece>) -> Result<Self, String> {
-        let code = Code::new(pieces, Place::Tag);
+        let code = Code::new(pieces, Within::Tag);
         if code.source.trim_start().starts_with("{{") {
             return Err("this is an expression: leave out the {{ }}".into());
         }
