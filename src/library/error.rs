@@ -6,7 +6,7 @@ use syncfleet_shared::{
     model::failure::{Category, Failure},
     store::postgres::PostgresError,
 };
-use syncfleet_worker::job::write_failure;
+use syncfleet_worker::write::write_failure;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 

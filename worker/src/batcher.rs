@@ -22,6 +22,12 @@ pub fn new<In, Out>() -> (Batcher<In, Out>, Inbox<In, Out>) {
     (Batcher(sender), Inbox(receiver))
 }
 
+impl<In, Out> Clone for Batcher<In, Out> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<In, Out> Batcher<In, Out> {
     /// `None` once the worker has gone.
     pub async fn submit(&self, item: In) -> Option<Out> {

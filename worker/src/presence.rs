@@ -2,78 +2,96 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use syncfleet_shared::store::{
-    postgres::{
-        PostgresError,
-        presence::{self, INTERVAL, Presence},
+use syncfleet_shared::{
+    Stores,
+    store::{
+        postgres::{
+            PostgresError,
+            presence::{self, INTERVAL},
+        },
+        redis::Wake,
     },
-    redis::Wake,
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
 
-use crate::{batcher::RETRY, engine::Engine};
+use crate::{batcher::RETRY, lease::Leases, provider::Provider};
 
-/// Nothing is claimed before the fleet's limits are known.
-pub async fn arrive(engine: &Engine) {
-    while beat(engine).await.is_err() {
-        sleep(RETRY).await;
-    }
-    // Failing that, the others learn of a new config at their next beat.
-    let _ = engine.stores.redis.wake_everything().await;
+pub struct Presence {
+    pub id: String,
+    pub stores: Stores,
+    pub providers: Vec<Arc<Provider>>,
+    pub leases: Arc<Leases>,
+    pub concurrency: usize,
 }
 
-pub async fn stay(engine: Arc<Engine>) {
-    loop {
-        // While PostgreSQL is out, this is what finds out that it is back.
-        let next = Instant::now() + INTERVAL;
-        while timeout(RETRY, engine.limits_changed.notified()).await.is_err()
-            && Instant::now() < next
-            && engine.stores.postgres.is_up()
-        {}
-        let _ = beat(&engine).await;
+impl Presence {
+    /// Nothing is claimed before the fleet's limits are known.
+    pub async fn arrive(&self) {
+        while self.beat().await.is_err() {
+            sleep(RETRY).await;
+        }
+        // Failing that, the others learn of a new config at their next beat.
+        let _ = self.stores.redis.wake_everything().await;
     }
-}
 
-async fn beat(engine: &Engine) -> Result<(), PostgresError> {
-    let config = &engine.stores.config;
-    let own =
-        config.providers.iter().map(|(name, provider)| (name.clone(), provider.limits.clone()));
-    let mut tasks: Vec<_> = engine.tasks.keys().cloned().collect();
-    tasks.sort();
-    let worker = Presence {
-        id: &engine.id,
-        config_hash: &config.hash,
-        limits: &own.collect::<BTreeMap<_, _>>(),
-        tasks: &tasks,
-        concurrency: engine.slots.capacity(),
-        running: engine.leases.all().len(),
-    };
-    let mut newest =
-        presence::beat(&engine.stores.postgres, &worker).await.inspect_err(|error| {
-            if !error.is_outage() {
-                tracing::error!(%error, "cannot register this worker");
+    pub async fn stay(self) {
+        let limits_changed = Notify::new();
+        let beats = async {
+            loop {
+                // While PostgreSQL is out, this is what finds out that it is back.
+                let next = Instant::now() + INTERVAL;
+                while timeout(RETRY, limits_changed.notified()).await.is_err()
+                    && Instant::now() < next
+                    && self.stores.postgres.is_up()
+                {}
+                let _ = self.beat().await;
             }
-        })?;
-    for queue in &engine.queues {
-        newest.remove(&queue.provider).into_iter().for_each(|limits| queue.adopt(limits));
+        };
+        tokio::join!(beats, self.listen(&limits_changed));
     }
-    Ok(())
-}
 
-pub async fn listen(engine: Arc<Engine>) {
-    let mut wakes = engine.stores.redis.wakes();
-    loop {
-        match wakes.next().await {
-            Wake::Provider(name) => {
-                engine
-                    .queues
-                    .iter()
-                    .filter(|queue| queue.provider == name)
-                    .for_each(|queue| queue.wake());
-            }
-            Wake::Everything => {
-                engine.limits_changed.notify_one();
-                engine.queues.iter().for_each(|queue| queue.wake());
+    async fn beat(&self) -> Result<(), PostgresError> {
+        let config = &self.stores.config;
+        let own =
+            config.providers.iter().map(|(name, provider)| (name.clone(), provider.limits.clone()));
+        let tasks = self.providers.iter().flat_map(|provider| &provider.tasks);
+        let mut tasks = Vec::from_iter(tasks.map(|task| task.name.clone()));
+        tasks.sort();
+        let worker = presence::Presence {
+            id: &self.id,
+            config_hash: &config.hash,
+            limits: &own.collect::<BTreeMap<_, _>>(),
+            tasks: &tasks,
+            concurrency: self.concurrency,
+            running: self.leases.all().len(),
+        };
+        let mut newest =
+            presence::beat(&self.stores.postgres, &worker).await.inspect_err(|error| {
+                if !error.is_outage() {
+                    tracing::error!(%error, "cannot register this worker");
+                }
+            })?;
+        for provider in &self.providers {
+            newest.remove(&provider.name).into_iter().for_each(|limits| provider.adopt(limits));
+        }
+        Ok(())
+    }
+
+    async fn listen(&self, limits_changed: &Notify) {
+        let mut wakes = self.stores.redis.wakes();
+        loop {
+            let providers = self.providers.iter();
+            match wakes.next().await {
+                Wake::Provider(name) => {
+                    providers.filter(|it| it.name == name).for_each(|it| it.wake())
+                }
+                Wake::Everything => {
+                    limits_changed.notify_one();
+                    providers.for_each(|provider| provider.wake());
+                }
             }
         }
     }

@@ -14,16 +14,13 @@ use syncfleet_shared::{
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::{
+    slots::Taken,
+    start::{Batch, Cycle, Unstarted},
+};
 use crate::{
     batcher::RETRY,
-    cycle::{
-        settle,
-        slots::Taken,
-        start::{self, Unstarted},
-    },
-    engine::Engine,
     lease::{Lease, trusted},
-    provider::served::Queue,
 };
 
 /// A wake can be lost in ways that no connection notices, so an idle worker looks this often.
@@ -33,98 +30,90 @@ const MAX_BATCH: usize = 256;
 /// A start that takes longer is waiting for a lock, and the next claim need not.
 const SLOW_START: Duration = Duration::from_millis(100);
 
-pub async fn serve(engine: Arc<Engine>, queue: Arc<Queue>, shutdown: CancellationToken) {
-    let mut tasks = queue.tasks.clone();
+pub async fn claim(cycle: Arc<Cycle>, shutdown: CancellationToken) {
+    let Cycle { stores, provider, abandoned, .. } = &*cycle;
+    let mut tasks =
+        Vec::from_iter(provider.tasks.iter().map(|task| (task.name.clone(), task.priority)));
     let mut wait = Duration::ZERO;
     loop {
         let ready = async {
             if !wait.is_zero() {
-                let _ = timeout(wait, queue.woken.notified()).await;
+                let _ = timeout(wait, provider.woken.notified()).await;
             }
-            engine.postgres_is_up().await;
-            engine.slots.take(queue.index, MAX_BATCH).await
+            stores.postgres.wait_until_up().await;
+            cycle.slots.take(provider.index, MAX_BATCH).await
         };
         let slots = tokio::select! {
             biased;
             () = shutdown.cancelled() => return,
-            () = engine.abandoned.cancelled() => return,
+            () = abandoned.cancelled() => return,
             slots = ready => slots,
         };
 
         // Restoring holds no slots, so a Cluster shard that is down leaves them to other providers.
-        wait = match claim(&engine, &queue, &mut tasks, slots).await {
+        wait = match claim_batch(&cycle, &mut tasks, slots).await {
             Ok(Some(wait)) => wait.min(IDLE),
             claimed => {
                 if let Err(error) = claimed {
-                    tracing::debug!(%error, provider = queue.provider, "cannot claim");
+                    tracing::debug!(%error, provider = provider.name, "cannot claim");
                     sleep(RETRY).await;
                 }
-                shutdown.run_until_cancelled(restore(&engine, &queue)).await;
+                let restore = async {
+                    while stores.restore_budget(&provider.name).await.is_err()
+                        && !abandoned.is_cancelled()
+                    {
+                        sleep(RETRY).await;
+                    }
+                };
+                shutdown.run_until_cancelled(restore).await;
                 Duration::ZERO
             }
         };
     }
 }
 
-async fn restore(engine: &Engine, queue: &Queue) {
-    while engine.stores.restore_budget(&queue.provider).await.is_err()
-        && !engine.abandoned.is_cancelled()
-    {
-        sleep(RETRY).await;
-    }
-}
-
 /// Returns how long to wait before the next claim, or `None` if the budget must be restored.
-async fn claim(
-    engine: &Arc<Engine>,
-    queue: &Arc<Queue>,
+async fn claim_batch(
+    cycle: &Arc<Cycle>,
     tasks: &mut [(String, Priority)],
     mut slots: Taken,
 ) -> Result<Option<Duration>, StoreError> {
-    let fleet = &engine.stores.config.fleet;
-    let uuid = uuid::Uuid::new_v4();
-    let owner: Arc<str> = uuid.to_string().into();
+    let Cycle { stores, provider, .. } = &**cycle;
+    let (fleet, incarnation) = (&stores.config.fleet, stores.postgres.incarnation());
+    let mut batch = Batch { owner: uuid::Uuid::new_v4(), incarnation, jobs: Vec::new() };
+    let owner: Arc<str> = batch.owner.to_string().into();
     let trusted_until = Instant::now() + trusted(fleet.lease.ttl());
     let claim = Claim {
-        provider: &queue.provider,
+        provider: &provider.name,
         owner: &owner,
         lease: fleet.lease.ttl(),
         busy_recheck: fleet.busy_recheck,
         most: slots.count(),
-        limits: &queue.limits(),
+        limits: &provider.limits(),
         tasks,
     };
-    let incarnation = engine.stores.postgres.incarnation();
-    let Claimed::Jobs { members, ask_again } = engine.stores.redis.claim(&claim).await? else {
+    let Claimed::Jobs { members, ask_again } = stores.redis.claim(&claim).await? else {
         return Ok(None);
     };
 
-    let mut jobs = Vec::with_capacity(members.len());
     for member in members {
-        let parsed = parse_member(&member)
-            .and_then(|(job, task)| Some((job, engine.tasks.get(task)?.clone())));
-        let lease = |job| Lease::new(job, queue.index, member, owner.clone(), trusted_until);
-        match parsed {
-            Some((job, known)) => {
-                jobs.push(Unstarted {
-                    known,
-                    held: engine.leases.hold(lease(job)),
-                    slot: slots.split_one(),
-                });
+        let lease = |job| Lease::new(job, provider.index, &member, owner.clone(), trusted_until);
+        match parse_member(&member).and_then(|(job, task)| Some((job, cycle.tasks.get(task)?))) {
+            Some((job, (tools, _))) => {
+                let (held, slot) = (cycle.leases.hold(lease(job)), slots.split_one());
+                batch.jobs.push(Unstarted { tools: tools.clone(), held, slot });
             }
             None => {
-                let lease = Arc::new(lease(0));
-                tracing::warn!(member = lease.member, "dropping a queue entry that names no job");
-                settle::settle(queue, lease, None).await;
+                tracing::warn!(member, "dropping a queue entry that names no job");
+                cycle.settle(Arc::new(lease(0)), None).await;
             }
         }
     }
-    if !jobs.is_empty() {
+    if !batch.jobs.is_empty() {
         take_turns(tasks);
-        let is_full = jobs.len() == MAX_BATCH;
+        let is_full = batch.jobs.len() == MAX_BATCH;
         drop(slots);
-        let starting =
-            engine.jobs.spawn(start::start(engine.clone(), queue.clone(), uuid, incarnation, jobs));
+        let starting = cycle.jobs.spawn(cycle.clone().start(batch));
         // Slots that are freed meanwhile add up to one batch, rather than a round trip each.
         if !is_full {
             let _ = timeout(SLOW_START, starting).await;

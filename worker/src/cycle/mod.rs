@@ -1,5 +1,9 @@
-pub mod claim;
-pub mod commit;
-pub mod settle;
-pub mod slots;
-pub mod start;
+//! The job cycle: claim, start, then the job itself, commit and settle.
+
+mod claim;
+mod commit;
+mod settle;
+mod slots;
+mod start;
+
+pub use self::{claim::claim, commit::commit, settle::settle, slots::Slots, start::Cycle};

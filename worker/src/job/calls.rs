@@ -8,21 +8,21 @@ use std::{
 
 use jiff::Timestamp;
 use syncfleet_shared::{
-    config::{Kind, Work},
+    config::{Kind, Task, Work},
     locked,
     model::failure::{Category, Failure},
     observe::telemetry::CallSpan,
+    store::postgres::commit::CallRecord,
     store::redis::{Admission, CallReport, Heard},
 };
 use tokio::time::sleep;
 
-use super::Job;
+use super::{guard::Guard, ledger::Ledger};
 use crate::{
-    cycle::commit::CallRecord,
     executor::Retry,
     http::{Caller, Exchange, Outcome, Reply, Request},
     lease::Stop,
-    provider::gate::Ticket,
+    provider::{Provider, Ticket},
 };
 
 /// A job that would wait longer than this for the budget goes back to the queue.
@@ -30,7 +30,7 @@ const MAX_WAIT: Duration = Duration::from_secs(2);
 
 /// One HTTP request, from its admission until it is in the history and the budget has heard of it.
 struct Call<'a> {
-    job: &'a Job,
+    calls: Calls<'a>,
     ticket: Option<Ticket<'a>>,
     probe: bool,
     /// A redirect or refused credentials, which says nothing yet of how the try will end.
@@ -45,7 +45,8 @@ struct Call<'a> {
 impl Call<'_> {
     fn close(&mut self, failure: Option<&Failure>) {
         let Some(ticket) = self.ticket.take() else { return };
-        let (job, category) = (self.job, failure.map(|failure| failure.category));
+        let Calls { provider, task, ledger, .. } = self.calls;
+        let category = failure.map(|failure| failure.category);
         let hold = failure.and_then(Failure::hold);
         // Any answer to a probe shows that the provider is there. Failures are heard when they are final.
         let answered = failure.map_or(self.probe || !self.leads_on, |it| {
@@ -61,20 +62,20 @@ impl Call<'_> {
         });
 
         self.span.end(self.status, failure);
-        if let Some(metrics) = &job.queue.metrics {
+        if let Some(metrics) = &provider.metrics {
             metrics.call(category, self.started.1.elapsed(), self.usage.as_ref());
         }
 
-        let mut ledger = job.ledger();
-        ledger.calls += 1;
+        let (input, mut books) = (&ledger.input, ledger.books());
+        books.calls += 1;
         let took_effect = failure.map_or(!self.leads_on, |failure| failure.uncertain);
-        ledger.uncommitted_calls += u32::from(took_effect);
-        ledger.uncertain |= job.task().kind == Kind::Action && took_effect;
+        books.uncommitted_calls += u32::from(took_effect);
+        books.uncertain |= task.kind == Kind::Action && took_effect;
         let record = CallRecord {
-            run_id: job.run_id(),
-            job_id: job.lease.job,
-            token: job.start.token,
-            number: ledger.calls,
+            run_id: input.run_id(),
+            job_id: input.start.job,
+            token: input.start.token,
+            number: books.calls,
             started_at: self.started.0,
             duration_ms: self.started.1.elapsed().as_millis().min(i32::MAX as u128) as u32,
             status: self.status,
@@ -83,7 +84,7 @@ impl Call<'_> {
             message: failure.map(|failure| failure.message.clone()),
             usage: self.usage.take(),
         };
-        ledger.unrecorded.push(record);
+        books.unrecorded.push(record);
     }
 }
 
@@ -98,53 +99,53 @@ impl Drop for Call<'_> {
     }
 }
 
-impl Job {
-    /// The key that an action's calls carry.
-    pub fn idempotency_key(&self) -> String {
-        match self.ledger().invalid_results {
-            0 => self.start.call_key.to_string(),
-            changes => format!("{}-{changes}", self.start.call_key),
-        }
-    }
+#[derive(Clone, Copy)]
+pub struct Calls<'a> {
+    pub provider: &'a Provider,
+    pub task: &'a Task,
+    pub guard: &'a Guard,
+    pub ledger: &'a Ledger,
+}
 
+impl<'a> Calls<'a> {
     /// Makes a call, with fast retries. `request` is asked anew for each, as the key may have changed.
-    pub(super) async fn call(
-        &self,
+    pub async fn call(
+        self,
         request: impl Fn() -> Result<Request, Failure> + Sync,
     ) -> Result<Reply, Failure> {
-        let Some(caller) = &self.queue.caller else {
+        let Some(caller) = &self.provider.caller else {
             return Err(Failure::new(Category::Request, "the task has no provider to call"));
         };
         // The call that failed last, for the hooks to account for.
         let failed = Mutex::new(None::<Call>);
         let was_probe = || locked(&failed).as_ref().is_some_and(|call| call.probe);
-        let first = self.ledger().failed_calls + 1;
+        let first = self.ledger.books().progress.failed_calls + 1;
 
         let reply = Retry::new(|number, failure| {
             let provider_is_down = was_probe() && failure.counts_for_breaker();
-            self.task().fast_retry.delay(number, failure).filter(|_| !provider_is_down)
+            self.task.fast_retry.delay(number, failure).filter(|_| !provider_is_down)
         })
         .starting_at(first)
         .sleeper(|delay| async move {
             // An objection to the records will come again with the job's last report.
-            let _ = tokio::join!(self.save_calls(), self.clock.paused(sleep(delay)));
+            let _ = tokio::join!(self.ledger.save_calls(), self.guard.clock.paused(sleep(delay)));
         })
         .on_failure(|number, failure| {
             locked(&failed).iter_mut().for_each(|call| call.close(Some(failure)));
-            let mut ledger = self.ledger();
-            ledger.failed_calls = number;
-            ledger.invalid_results += u32::from(failure.category == Category::InvalidResult);
+            let progress = &mut self.ledger.books().progress;
+            progress.failed_calls = number;
+            progress.invalid_results += u32::from(failure.category == Category::InvalidResult);
         })
-        .on_not_retryable(|_, _| self.ledger().end_fast_retries())
+        .on_not_retryable(|_, _| self.ledger.books().progress.failed_calls = 0)
         .on_used_up(|_, failure| {
-            self.ledger().end_fast_retries();
+            self.ledger.books().progress.failed_calls = 0;
             if failure.counts_for_breaker() {
                 let report = CallReport {
                     breaker: Some(Heard::Failure),
                     probe: was_probe(),
                     ..CallReport::default()
                 };
-                self.queue.gate.report(report);
+                self.provider.gate.report(report);
             }
         })
         .run(|_| async {
@@ -152,13 +153,13 @@ impl Job {
             self.exchange(caller, request()?, &failed).await
         })
         .await?;
-        self.ledger().end_fast_retries();
+        self.ledger.books().progress.failed_calls = 0;
         Ok(reply)
     }
 
     /// One try: the request, and any redirect or repeat with new credentials that it leads to.
-    async fn exchange<'a>(
-        &'a self,
+    async fn exchange(
+        self,
         caller: &Caller,
         mut request: Request,
         failed: &Mutex<Option<Call<'a>>>,
@@ -166,24 +167,24 @@ impl Job {
         loop {
             // A token that cannot be had fails as a call, so that the breaker and the hold hear of it.
             let token = caller.prepare().await;
-            let (ticket, probe) = self.clock.paused(self.admission()).await;
-            if let Some(reason) = self.lease.reason_to_stop() {
-                return self.stop(reason).await;
+            let (ticket, probe) = self.guard.clock.paused(self.admission()).await;
+            if let Some(reason) = self.guard.lease.reason_to_stop() {
+                return self.guard.stop(reason).await;
             }
             let described = request.describe();
             let mut call = Call {
-                job: self,
+                calls: self,
                 ticket: Some(ticket),
                 probe,
                 leads_on: false,
-                span: CallSpan::start(&self.queue.provider, &described),
+                span: CallSpan::start(&self.provider.name, &described),
                 request: described,
                 started: (Timestamp::now(), Instant::now()),
                 status: None,
                 usage: None,
             };
             let exchange = match token {
-                Ok(()) => caller.send(self.task(), &request).await,
+                Ok(()) => caller.send(self.task, &request).await,
                 Err(failure) => {
                     Exchange { status: None, usage: None, outcome: Outcome::Failed(failure) }
                 }
@@ -197,14 +198,14 @@ impl Job {
                 Outcome::Again(next) => {
                     call.leads_on = true;
                     call.close(None);
-                    self.ledger().uncertain |=
-                        self.task().kind == Kind::Action && next.is_acknowledged();
+                    self.ledger.books().uncertain |=
+                        self.task.kind == Kind::Action && next.is_acknowledged();
                     request = next;
                 }
                 Outcome::Failed(mut failure) => {
                     if failure.category == Category::Quota && failure.retry_after.is_none() {
                         failure.retry_after =
-                            Some(self.queue.limits().quota_wait(Timestamp::now()));
+                            Some(self.provider.limits().quota_wait(Timestamp::now()));
                     }
                     *locked(failed) = Some(call);
                     return Err(failure);
@@ -214,20 +215,20 @@ impl Job {
     }
 
     /// Waits for the budget, or stops the job if that would take long. Says whether the call is a probe.
-    async fn admission(&self) -> (Ticket<'_>, bool) {
-        // A handler starts from its top again, so going back for every slot would get it nowhere.
-        let resumable = !matches!(self.task().work, Work::Handler);
+    async fn admission(self) -> (Ticket<'a>, bool) {
+        // A handler starts from its top again, so going back for every call would get it nowhere.
+        let resumable = !matches!(self.task.work, Work::Handler);
         loop {
-            self.engine.postgres_is_up().await;
+            self.provider.stores.postgres.wait_until_up().await;
             let (ticket, admission) =
-                self.queue.gate.ask(&self.engine.id, &self.lease, self.task().priority).await;
+                self.provider.gate.ask(&self.guard.lease.member, self.task.priority).await;
             let wait = match admission {
                 Admission::Go => return (ticket, false),
                 Admission::Probe => return (ticket, true),
                 Admission::Wait(wait) => wait,
                 Admission::Closed(Some(wait)) if wait <= MAX_WAIT => wait,
                 Admission::Far(wait) if !resumable => wait.saturating_sub(MAX_WAIT / 2),
-                Admission::Far(_) | Admission::Closed(_) => self.stop(Stop::Budget).await,
+                Admission::Far(_) | Admission::Closed(_) => self.guard.stop(Stop::Budget).await,
             };
             drop(ticket);
             sleep(wait).await;

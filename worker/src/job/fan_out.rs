@@ -3,7 +3,7 @@
 use serde_json::Value;
 use syncfleet_shared::{
     model::failure::{Category, Failure},
-    store::postgres::Tx,
+    store::postgres::{Tx, commit},
     user_sql::Sql,
     value::{
         json::{self, Map},
@@ -12,18 +12,10 @@ use syncfleet_shared::{
     },
 };
 
-use super::{Done, Job, Writes, input::parse, transaction::WriteError};
-use crate::cycle::commit::{Event, Report};
+use super::input::{Input, parse};
+use crate::write::WriteError;
 
 const BATCH: usize = 5000;
-
-/// Equal rows make one part.
-const INSERT: &str = "
-    insert into syncfleet.jobs (run_id, role, task, origin, scope, turn, call_key, key, params)
-    select run.id, 'part', run.task, run.origin, run.scope, run.turn, run.call_key, part.key, part.columns::jsonb
-    from syncfleet.jobs run, unnest($2::text[], $3::text[]) with ordinality part (key, columns, place)
-    where run.id = $1 order by place
-    on conflict do nothing";
 
 /// The parts' columns, one JSON object to a line, which keeps a million of them small.
 struct Parts {
@@ -69,35 +61,27 @@ impl Parts {
     }
 }
 
-impl Job {
-    pub(super) async fn plan(&self) -> Result<Done, Failure> {
-        self.finish(&Writes::default(), Report::of(Event::FannedOut)).await
-    }
+pub async fn insert_parts(
+    tx: &mut Tx,
+    input: &Input,
+    each: &Sql,
+    context: &Context,
+    limit: usize,
+) -> Result<(), WriteError> {
+    let mut parts = Parts { lines: String::new(), count: 0, limit, chunk: Default::default() };
+    let take = |row| match input.task.chunk {
+        Some(size) => parts.push_to_chunk(row, size),
+        None => parts.push(&row),
+    };
+    each.for_each(tx.connection(), context, take).await?;
+    parts.end_chunk()?;
 
-    pub(super) async fn insert_parts(
-        &self,
-        tx: &mut Tx,
-        each: &Sql,
-        context: &Context,
-    ) -> Result<(), WriteError> {
-        let limit = self.engine.stores.config.fleet.limits.parts;
-        let mut parts = Parts { lines: String::new(), count: 0, limit, chunk: Default::default() };
-        let take = |row| match self.task().chunk {
-            Some(size) => parts.push_to_chunk(row, size),
-            None => parts.push(&row),
-        };
-        each.for_each(tx.connection(), context, take).await?;
-        parts.end_chunk()?;
-
-        let mut lines = parts.lines.lines().peekable();
-        while lines.peek().is_some() {
-            let batch: Vec<_> = lines.by_ref().take(BATCH).collect();
-            let key =
-                |line: &&str| Ok(parse(line)?.as_object().map(scope::key).unwrap_or_default());
-            let keys = batch.iter().map(key).collect::<Result<Vec<_>, Failure>>()?;
-            tx.fetch(sqlx::query_as::<_, ()>(INSERT).bind(self.run_id()).bind(keys).bind(batch))
-                .await?;
-        }
-        Ok(())
+    let mut lines = parts.lines.lines().peekable();
+    while lines.peek().is_some() {
+        let batch: Vec<_> = lines.by_ref().take(BATCH).collect();
+        let key = |line: &&str| Ok(parse(line)?.as_object().map(scope::key).unwrap_or_default());
+        let keys = batch.iter().map(key).collect::<Result<Vec<_>, Failure>>()?;
+        commit::insert_parts(tx, input.run_id(), &keys, &batch).await?;
     }
+    Ok(())
 }

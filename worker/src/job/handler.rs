@@ -1,6 +1,10 @@
 //! Jobs whose work is a Rust function, and what that function may ask of them.
 
-use std::{any::Any, sync::Arc, time::Duration};
+use std::{
+    any::Any,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
@@ -8,22 +12,19 @@ use syncfleet_shared::{
     config::Kind,
     locked,
     model::failure::{Category, Failure},
-    store::postgres::{PostgresError, Tx},
+    store::postgres::commit::{Event, Report},
     value::json,
 };
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::{
-    Done, Ended, Job, Writes,
+    attempt::Attempt,
+    guard::Ended,
     input::raw,
-    transaction::{WriteError, write_failure},
+    transaction::{Done, OpenTx, Writes},
 };
 use crate::{
-    cycle::commit::{Event, Report},
     http::{Reply, Request},
     lease::Stop,
 };
@@ -35,135 +36,129 @@ const RAREST_WARNING: Duration = Duration::from_secs(15 * 60);
 pub type Handler =
     Arc<dyn Fn(Arc<Job>) -> BoxFuture<'static, Result<Value, Failure>> + Send + Sync>;
 
-/// A transaction for the user's writes, not yet fenced.
-pub struct OpenTx {
-    pub tx: Tx,
-    /// Ends if the connection has gone silent.
-    pub(super) lost: BoxFuture<'static, PostgresError>,
-    pub(super) _writer: Option<OwnedSemaphorePermit>,
+/// Runs the handler on a thread of its own, where it can hog the CPU without holding up other
+/// jobs, and waits until it has really ended, so that its lock is held for that long.
+pub async fn run(attempt: &Arc<Attempt>, handler: &Handler) -> Result<Done, Ended> {
+    let job = Arc::new(Job { attempt: attempt.clone(), last_transaction: Mutex::default() });
+    let (guard, runtime, span) =
+        (&attempt.guard, tokio::runtime::Handle::current(), tracing::Span::current());
+    let (handler, given) = (handler.clone(), job.clone());
+    let mut thread = tokio::task::spawn_blocking(move || {
+        runtime.block_on(given.attempt.guard.watch(handler(given.clone())).instrument(span))
+    });
+    // Watched from here too, for a handler that only ever looks at `is_cancelled`.
+    let ended = tokio::select! {
+        ended = &mut thread => ended,
+        _ = guard.must_stop() => wait_out(attempt, thread).await,
+    };
+
+    let open = locked(&job.last_transaction).take();
+    let result = match (ended, guard.lease.reason_to_stop()) {
+        // What a handler returns after it was told to stop need not be its whole work.
+        (_, Some(reason)) => return Err(Ended::Stopped(reason)),
+        (Err(error), None) => return Err(Ended::Failed(panicked(error.try_into_panic().ok()))),
+        // The handler's own SQL met an outage, which spends no attempt.
+        (Ok(Err(Ended::Failed(Failure { category: Category::Transient, .. }))), None)
+            if attempt.tools.stores.postgres.ping().await.is_err() =>
+        {
+            return Err(Ended::Stopped(Stop::Outage));
+        }
+        (Ok(outcome), None) => outcome?,
+    };
+    let report = Report {
+        result: raw(&result).filter(|_| !result.is_null()),
+        ..Report::of(Event::Succeeded)
+    };
+    let writes = Writes { result: Some(&result), ..Writes::default() };
+    guard.watch(attempt.writer().finish(&writes, report, open)).await
+}
+
+/// Nothing can end a thread, so all that is left is to say which one is stuck.
+async fn wait_out<T>(attempt: &Attempt, mut thread: impl Future<Output = T> + Unpin) -> T {
+    let (told, mut patience) = (Instant::now(), attempt.tools.stores.config.fleet.lease.ttl());
+    loop {
+        if let Ok(ended) = timeout(patience, &mut thread).await {
+            return ended;
+        }
+        tracing::warn!(
+            "the handler of `{}` has not returned {}s after run {} was told to stop: \
+             it keeps its slot and its lock until it does, or this worker is restarted",
+            attempt.input.task.name,
+            told.elapsed().as_secs(),
+            attempt.input.run_id(),
+        );
+        patience = RAREST_WARNING.min(patience * 2);
+    }
+}
+
+/// A job as its handler sees it.
+pub struct Job {
+    attempt: Arc<Attempt>,
+    /// Left for the job's outcome to go into.
+    last_transaction: Mutex<Option<Box<OpenTx>>>,
 }
 
 impl Job {
-    /// Runs the handler on a thread of its own, where it can hog the CPU without holding up other
-    /// jobs, and waits until it has really ended, so that its lock is held for that long.
-    pub(super) async fn handle(self: &Arc<Self>) -> Result<Done, Ended> {
-        let Some(handler) = self.known.handler.clone() else {
-            return Err(Ended::Failed(Failure::new(
-                Category::Handler,
-                "this worker has no handler for the task",
-            )));
-        };
-        let (job, runtime, span) =
-            (self.clone(), tokio::runtime::Handle::current(), tracing::Span::current());
-        let mut thread = tokio::task::spawn_blocking(move || {
-            runtime.block_on(job.guarded(handler(job.clone())).instrument(span))
-        });
-        // Watched from here too, for a handler that only ever looks at `is_cancelled`.
-        let ended = tokio::select! {
-            ended = &mut thread => ended,
-            _ = self.must_stop() => self.wait_out(thread).await,
-        };
-
-        let outcome = match (ended, self.lease.reason_to_stop()) {
-            // What a handler returns after it was told to stop need not be its whole work.
-            (_, Some(reason)) => Err(Ended::Stopped(reason)),
-            (Ok(outcome), None) => outcome,
-            (Err(error), None) => Err(Ended::Failed(panicked(error.try_into_panic().ok()))),
-        };
-        let done = match outcome {
-            Ok(result) => {
-                let report = Report {
-                    result: raw(&result).filter(|_| !result.is_null()),
-                    ..Report::of(Event::Succeeded)
-                };
-                self.guarded(
-                    self.finish(&Writes { result: Some(&result), ..Writes::default() }, report),
-                )
-                .await
-            }
-            // The handler's own SQL met an outage, which spends no attempt.
-            Err(Ended::Failed(Failure { category: Category::Transient, .. }))
-                if self.engine.stores.postgres.ping().await.is_err() =>
-            {
-                Err(Ended::Stopped(Stop::Outage))
-            }
-            Err(ended) => Err(ended),
-        };
-        locked(&self.last_transaction).take();
-        done
+    pub fn run_id(&self) -> i64 {
+        self.attempt.input.run_id()
     }
 
-    /// Nothing can end a thread, so all that is left is to say which one is stuck.
-    async fn wait_out<T>(&self, mut thread: impl Future<Output = T> + Unpin) -> T {
-        let (told, mut patience) = (Instant::now(), self.engine.stores.config.fleet.lease.ttl());
-        loop {
-            if let Ok(ended) = timeout(patience, &mut thread).await {
-                return ended;
-            }
-            tracing::warn!(
-                "the handler of `{}` has not returned {}s after run {} was told to stop: \
-                 it keeps its slot and its lock until it does, or this worker is restarted",
-                self.task().name,
-                told.elapsed().as_secs(),
-                self.run_id(),
-            );
-            patience = RAREST_WARNING.min(patience * 2);
-        }
+    pub fn attempt(&self) -> u32 {
+        self.attempt.input.attempt()
+    }
+
+    pub fn idempotency_key(&self) -> String {
+        self.attempt.ledger.idempotency_key()
     }
 
     /// The run's params with the part's columns, as JSON.
     pub fn input(&self) -> Result<String, Failure> {
-        let mut input = self.params()?;
-        input.extend(self.columns()?);
+        let mut input = self.attempt.input.params()?;
+        input.extend(self.attempt.input.columns()?);
         Ok(json::to_json(&Value::Object(input)))
     }
 
     /// The result of the run whose `then` started this one, as JSON.
     pub fn previous(&self) -> &str {
-        self.start.detail.previous.as_ref().map_or("null", |previous| previous.get())
+        self.attempt.input.start.detail.previous.as_ref().map_or("null", |previous| previous.get())
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.lease.reason_to_stop().is_some()
+        self.attempt.guard.lease.reason_to_stop().is_some()
     }
 
     pub async fn stopping(&self) {
-        self.lease.stopped().await;
+        self.attempt.guard.lease.stopped().await;
     }
 
     /// A call through the budget, with fast retries, recorded before it returns.
     pub async fn send(&self, request: &Request) -> Result<Reply, Failure> {
         let keyed = || {
             let mut request = request.clone();
-            if self.task().kind == Kind::Action {
+            if self.attempt.input.task.kind == Kind::Action {
                 request.set_idempotency_key(&self.idempotency_key());
             }
             Ok(request)
         };
-        let reply = self.call(keyed).await;
-        self.save_calls().await?;
+        let reply = self.attempt.calls().call(keyed).await;
+        self.attempt.ledger.save_calls().await?;
         reply
     }
 
-    /// Commits now, if the job is still ours.
+    pub async fn begin(&self) -> OpenTx {
+        self.attempt.writer().begin().await
+    }
+
     pub async fn checkpoint(&self, open: OpenTx) -> Result<(), Failure> {
-        let _saves = self.saves.lock().await;
-        match self.commit_with(open, None, &Report::of(Event::Saved)).await {
-            Ok(_) => Ok(()),
-            Err(WriteError::Postgres(error)) if error.is_outage() => self.stop(Stop::Outage).await,
-            Err(WriteError::Postgres(error)) => Err(write_failure(&error)),
-            Err(WriteError::Failed(failure)) => Err(failure),
-        }
+        self.attempt.writer().checkpoint(open).await
     }
 
     /// Leaves the transaction to be committed with the job's success. There can be only one.
     pub fn commit_on_success(&self, open: OpenTx) -> Result<(), Failure> {
         let mut last = locked(&self.last_transaction);
         if last.is_some() {
-            return Err(Failure::new(
-                Category::Handler,
-                "only one transaction can be committed on success",
-            ));
+            let message = "only one transaction can be committed on success";
+            return Err(Failure::new(Category::Handler, message));
         }
         *last = Some(Box::new(open));
         Ok(())
@@ -177,10 +172,8 @@ fn panicked(payload: Option<Box<dyn Any + Send>>) -> Failure {
             .copied()
             .or_else(|| payload.downcast_ref::<String>().map(String::as_str))
     });
-    let mut failure = Failure::new(
-        Category::Handler,
-        format!("the handler panicked: {}", text.unwrap_or("no message")),
-    );
+    let message = format!("the handler panicked: {}", text.unwrap_or("no message"));
+    let mut failure = Failure::new(Category::Handler, message);
     failure.uncertain = true;
     failure
 }

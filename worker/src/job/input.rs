@@ -1,17 +1,22 @@
-//! What a job's templates and SQL can see.
+//! What a job was started with, and so what its templates and SQL can see.
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, value::RawValue};
 use syncfleet_shared::{
-    config::Kind,
-    model::failure::{Category, Failure},
+    config::{Kind, Task},
+    model::{
+        entry::Role,
+        failure::{Category, Failure},
+    },
+    observe::telemetry::continue_trace,
+    store::postgres::start::Start,
     value::{
         json::{self, Map},
         template::Context,
     },
 };
-
-use super::Job;
 
 pub fn parse(stored: &str) -> Result<Value, Failure> {
     json::parse_stored(stored)
@@ -31,17 +36,40 @@ fn object(stored: &str) -> Result<Map, Failure> {
     Ok(if let Value::Object(fields) = parse(stored)? { fields } else { Map::new() })
 }
 
-impl Job {
-    pub(super) fn params(&self) -> Result<Map, Failure> {
+pub struct Input {
+    pub task: Arc<Task>,
+    pub start: Start,
+}
+
+impl Input {
+    pub fn run_id(&self) -> i64 {
+        self.start.detail.run.unwrap_or(self.start.job)
+    }
+
+    /// Counted from 1.
+    pub fn attempt(&self) -> u32 {
+        self.start.detail.attempts + 1
+    }
+
+    pub fn role(&self) -> Role {
+        self.start.detail.role
+    }
+
+    /// Whether this job's success is the run's.
+    pub fn closes_run(&self) -> bool {
+        matches!(self.role(), Role::Run | Role::OnSuccess)
+    }
+
+    pub fn params(&self) -> Result<Map, Failure> {
         object(&self.start.params)
     }
 
     /// The columns that `each` gave this part.
-    pub(super) fn columns(&self) -> Result<Map, Failure> {
+    pub fn columns(&self) -> Result<Map, Failure> {
         self.start.detail.part.as_ref().map_or_else(|| Ok(Map::new()), |part| object(part.get()))
     }
 
-    pub(super) fn context(&self) -> Result<Context, Failure> {
+    pub fn context(&self, idempotency_key: String) -> Result<Context, Failure> {
         let mut context = Context::new(&self.params()?);
         for (name, value) in self.columns()? {
             context.set(&name, value);
@@ -49,10 +77,24 @@ impl Job {
         context.set("run_id", self.run_id());
         let started_at = Timestamp::from_millisecond(self.start.started_at).unwrap_or_default();
         context.set("started_at", started_at.to_string());
-        context.set("idempotency_key", self.idempotency_key());
-        if self.task().kind == Kind::Action {
+        context.set("idempotency_key", idempotency_key);
+        if self.task.kind == Kind::Action {
             context.set("previous", parse_raw(self.start.detail.previous.as_deref())?);
         }
         Ok(context)
+    }
+
+    pub fn span(&self) -> tracing::Span {
+        let detail = &self.start.detail;
+        // At this level, a warning keeps its run however little is logged.
+        let span = tracing::error_span!(
+            "job",
+            run = self.run_id(),
+            task = self.task.name,
+            scope = detail.scope,
+            key = detail.key.as_ref().filter(|key| !key.is_empty()),
+            attempt = self.attempt(),
+        );
+        continue_trace(span, detail.traceparent.as_deref())
     }
 }

@@ -1,147 +1,168 @@
-//! What a job has to tell PostgreSQL with its next report.
+//! What a job has to tell PostgreSQL, and the reports that come with no write of the user's.
 
-use std::sync::MutexGuard;
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
 
-use serde::{Deserialize, Serialize};
 use syncfleet_shared::{
     config::Kind,
     locked,
-    model::{entry::Role, failure::Failure},
+    model::{
+        entry::Role,
+        failure::{Category, Failure},
+    },
+    store::postgres::commit::{CallRecord, Commit, Committed, Event, Progress, Report, Verdict},
 };
 use tokio::time::Instant;
 
-use super::{Job, pages::Page};
-use crate::{
-    cycle::{
-        commit::{CallRecord, Commit, Committed, Event, Report, Verdict},
-        start::Start,
-    },
-    lease::Stop,
-};
+use super::{guard::Guard, input::Input};
+use crate::{batcher::Batcher, lease::Stop};
 
-/// Where a later start resumes. It is merged into what is stored, so a report without a page
-/// cannot undo a page that was committed without our hearing of it.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Progress {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub page: Option<Box<Page>>,
-    /// Fast retries spent on the current call, which going back to the queue must not renew.
-    pub failed_calls: u32,
-    /// Each one changes the Idempotency-Key.
-    pub invalid_results: u32,
-    /// By how much the provider has brought this retry forward.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub early_ms: Option<u64>,
-    /// How long a manual sync has waited out holds since its last page.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub held_ms: Option<u64>,
-    /// The token of a start that was handed back with every reply committed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub clean_token: Option<i32>,
+pub struct Pending {
+    pub commit: Commit,
+    /// Until when it may wait for others to share its transaction.
+    pub leave: Instant,
 }
 
+/// An error is PostgreSQL's objection to this very report.
+pub type Commits = Batcher<Pending, Result<Committed, String>>;
+
 pub struct Ledger {
+    pub input: Arc<Input>,
+    guard: Arc<Guard>,
+    commits: Commits,
+    began: Instant,
+    books: Mutex<Books>,
+    /// The job's count of saves. Held during one, since a handler may make several at once.
+    pub saves: tokio::sync::Mutex<i32>,
+}
+
+#[derive(Default)]
+pub struct Books {
+    /// Calls stay here until a commit is known to have taken them.
     pub unrecorded: Vec<CallRecord>,
     pub calls: u32,
-    pub failed_calls: u32,
-    pub invalid_results: u32,
-    /// Whether a call may have taken effect.
-    pub uncertain: bool,
     /// The calls since the last committed page that the provider may have carried out.
     pub uncommitted_calls: u32,
-    pub early_ms: Option<u64>,
-    pub held_ms: Option<u64>,
+    /// Whether a call of an action may have taken effect.
+    pub uncertain: bool,
+    pub progress: Progress,
 }
 
 impl Ledger {
-    pub fn new(start: &Start) -> Self {
-        let progress = start.detail.progress.as_ref();
-        Self {
-            unrecorded: Vec::new(),
-            calls: 0,
-            failed_calls: progress.map_or(0, |progress| progress.failed_calls),
-            invalid_results: progress.map_or(0, |progress| progress.invalid_results),
-            uncertain: false,
-            uncommitted_calls: progress
-                .is_some_and(|it| it.clean_token != Some(start.token - 1))
-                .into(),
-            early_ms: progress.and_then(|progress| progress.early_ms),
-            held_ms: progress.and_then(|progress| progress.held_ms),
+    pub fn new(input: Arc<Input>, guard: Arc<Guard>, commits: Commits) -> Self {
+        let (start, mut books) = (&input.start, Books::default());
+        if let Some(progress) = &start.detail.progress {
+            books.uncommitted_calls = (progress.clean_token != Some(start.token - 1)).into();
+            books.progress = Progress { page: None, clean_token: None, ..*progress };
+        }
+        let (books, saves) = (books.into(), start.detail.saves.into());
+        Self { input, guard, commits, began: Instant::now(), books, saves }
+    }
+
+    pub fn books(&self) -> MutexGuard<'_, Books> {
+        locked(&self.books)
+    }
+
+    /// The key that an action's calls carry.
+    pub fn idempotency_key(&self) -> String {
+        match self.books().progress.invalid_results {
+            0 => self.input.start.call_key.to_string(),
+            changes => format!("{}-{changes}", self.input.start.call_key),
         }
     }
 
-    pub fn page_committed(&mut self) {
-        (self.uncommitted_calls, self.held_ms) = (0, self.held_ms.and(Some(0)));
+    /// The report of a failed attempt, with the delay until the next if there is to be one.
+    pub fn failed(&self, failure: Failure) -> Report {
+        let (input, took, progress) =
+            (&self.input, self.began.elapsed(), &mut self.books().progress);
+        let stored = |millis: Option<u64>| Duration::from_millis(millis.unwrap_or(0));
+        let millis = |time: Duration| time.as_micros().div_ceil(1000) as u64;
+        let forgoes_retries =
+            input.start.manual && input.task.kind == Kind::Sync && input.role() != Role::OnFailure;
+        let delay = if forgoes_retries {
+            let held = stored(progress.held_ms);
+            let delay = input.task.slow_retry.hold(&failure, held);
+            delay.inspect(|delay| progress.held_ms = Some(millis(held + took + delay.wait)))
+        } else {
+            let early = stored(progress.early_ms).saturating_sub(took);
+            let delay = input.task.slow_retry.delay(input.attempt(), &failure, early);
+            progress.early_ms = Some(delay.map_or(0, |delay| millis(delay.early)));
+            delay
+        };
+        progress.failed_calls = 0;
+
+        let is_spent = delay.is_none_or(|delay| delay.spends_attempt);
+        match delay.map(|delay| delay.wait) {
+            Some(wait) if is_spent => {
+                tracing::warn!(error = %failure, retry_in = ?wait, "attempt failed")
+            }
+            Some(wait) => {
+                tracing::info!(error = %failure, retry_in = ?wait, "job waits, with no attempt spent")
+            }
+            None => tracing::warn!(error = %failure, "job failed"),
+        }
+        Report {
+            uncertain: failure.uncertain,
+            error: Some(failure),
+            delay_ms: delay.map(|delay| millis(delay.wait)),
+            ..Report::of(if is_spent { Event::Failed } else { Event::HandedBack })
+        }
     }
 
-    pub fn end_fast_retries(&mut self) {
-        self.failed_calls = 0;
-    }
-}
-
-impl Job {
-    pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        locked(&self.ledger)
-    }
-
-    /// Completes a report. Calls stay in the ledger until a commit is known to have taken them.
-    pub(super) fn commit_of(&self, mut report: Report) -> Commit {
-        let ledger = self.ledger();
+    /// Completes a report.
+    pub fn commit_of(&self, mut report: Report) -> Commit {
+        let (Input { task, start }, books) = (&*self.input, self.books());
         let plain = report.event == Event::Succeeded
             && report.result.is_none()
             && report.rows == 0
-            && self.role() == Role::Run
-            && self.task().kind == Kind::Action;
-        let progress = report.progress.get_or_insert_default();
-        (progress.failed_calls, progress.invalid_results) =
-            (ledger.failed_calls, ledger.invalid_results);
-        (progress.early_ms, progress.held_ms) = (ledger.early_ms, ledger.held_ms);
-        let is_clean = report.event == Event::HandedBack && ledger.uncommitted_calls == 0;
-        progress.clean_token = is_clean.then_some(self.start.token);
-        report.uncertain |= ledger.uncertain;
-        report.outage = self.lease.reason_to_stop() == Some(Stop::Outage);
-        report.has_on_failure = !self.task().on_failure.is_empty();
+            && start.detail.role == Role::Run
+            && task.kind == Kind::Action;
+        let is_clean = report.event == Event::HandedBack && books.uncommitted_calls == 0;
+        let page = report.progress.take().and_then(|progress| progress.page);
+        let clean_token = is_clean.then_some(start.token);
+        report.progress = Some(Progress { page, clean_token, ..books.progress });
+        report.uncertain |= books.uncertain;
+        report.outage = self.guard.lease.reason_to_stop() == Some(Stop::Outage);
+        report.has_on_failure = !task.on_failure.is_empty();
         let report = (!plain).then(|| serde_json::to_string(&report).unwrap_or_default());
-        Commit {
-            job: self.lease.job,
-            token: self.start.token,
-            report,
-            calls: ledger.unrecorded.clone(),
-            leave: Instant::now(),
-        }
+        Commit { job: start.job, token: start.token, report, calls: books.unrecorded.clone() }
     }
 
-    /// Drops the first `count` calls from the ledger. The caller holds `saves`.
-    pub(super) fn recorded(&self, count: usize) {
-        self.ledger().unrecorded.drain(..count);
+    /// Drops the first `count` calls from the books. The caller holds `saves`.
+    pub fn recorded(&self, count: usize) {
+        self.books().unrecorded.drain(..count);
     }
 
     /// Sends a report that the job goes on after, and stops the job if it is refused.
     /// It returns only once PostgreSQL has taken a write. The caller holds `saves`.
-    pub(super) async fn save(&self, report: Report) -> Result<Committed, Failure> {
+    pub async fn save(&self, report: Report) -> Result<Committed, Failure> {
         let commit = self.commit_of(report);
         let calls = commit.calls.len();
-        let committed = match self.clock.paused(self.engine.commits.submit(commit)).await {
-            Some(Ok(committed)) => committed,
-            Some(Err(objection)) => {
-                return Err(Failure::new(
-                    syncfleet_shared::model::failure::Category::Write,
-                    objection,
-                ));
-            }
-            None => self.stop(Stop::Shutdown).await,
+        let sent = self.commits.submit(Pending { commit, leave: Instant::now() });
+        let committed = match self.guard.clock.paused(sent).await {
+            Some(answer) => answer.map_err(|objection| Failure::new(Category::Write, objection))?,
+            None => self.guard.stop(Stop::Shutdown).await,
         };
         self.recorded(calls);
         match committed.verdict {
             Verdict::Committed | Verdict::Repeated => Ok(committed),
-            Verdict::Stopped | Verdict::Fenced => self.stop(Stop::Refused).await,
+            Verdict::Stopped | Verdict::Fenced => self.guard.stop(Stop::Refused).await,
         }
     }
 
     /// Records the calls so far, so that they and their usage outlive this process.
-    pub(super) async fn save_calls(&self) -> Result<(), Failure> {
+    pub async fn save_calls(&self) -> Result<(), Failure> {
         let _saves = self.saves.lock().await;
         self.save(Report::of(Event::Saved)).await.map(drop)
+    }
+
+    /// Waits for company for a thirty-second of the job's own time. That costs its slot little, and
+    /// spares PostgreSQL a transaction for each of the slow jobs that end close together.
+    pub async fn send_last(&self, report: Report) -> Option<Result<Committed, String>> {
+        let linger = Duration::from_millis((self.began.elapsed().as_millis() / 32).min(10) as u64);
+        let commit = self.commit_of(report);
+        self.commits.submit(Pending { commit, leave: Instant::now() + linger }).await
     }
 }

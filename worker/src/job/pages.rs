@@ -3,26 +3,29 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::to_raw_value;
 use syncfleet_shared::{
-    config::{Kind, Meaning, RequestSpec},
+    config::{Kind, Meaning, RequestSpec, SizeLimits},
     model::failure::{Category, Failure},
+    store::postgres::commit::{Event, Progress, Report},
     value::template::Context,
 };
 
 use super::{
-    Done, Job, Progress, Writes,
-    input::{parse_raw, raw},
+    calls::Calls,
+    input::{Input, parse_raw, raw},
+    ledger::Ledger,
+    transaction::{Done, Writer, Writes},
 };
 use crate::{
-    cycle::commit::{Event, Report},
     http::{Position, Reply, Request},
     write::watermark::{Marks, Pass},
 };
 
 /// The page to fetch next.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Page {
+struct Page {
     position: Position,
     #[serde(flatten)]
     marks: Marks,
@@ -32,23 +35,33 @@ pub struct Page {
 
 impl Page {
     fn report(&self, rows: usize) -> Report {
-        let progress = Progress { page: Some(Box::new(self.clone())), ..Progress::default() };
+        let progress = Progress { page: to_raw_value(self).ok(), ..Progress::default() };
         Report { rows, progress: Some(progress), ..Report::default() }
     }
 }
 
-impl Job {
-    pub(super) async fn fetch_pages(&self, spec: &RequestSpec) -> Result<Done, Failure> {
-        let (task, detail) = (self.task(), &self.start.detail);
+pub struct Pages<'a> {
+    pub calls: Calls<'a>,
+    pub writer: Writer<'a>,
+    pub limits: &'a SizeLimits,
+    pub input: &'a Input,
+    pub ledger: &'a Ledger,
+}
+
+impl Pages<'_> {
+    pub async fn fetch_all(self, spec: &RequestSpec) -> Result<Done, Failure> {
+        let (task, detail) = (&*self.input.task, &self.input.start.detail);
         let saved = detail.progress.as_ref().and_then(|progress| progress.page.as_deref());
-        let (mut page, mut resumes) = (saved.cloned().unwrap_or_default(), saved.is_some());
+        // A page that this version cannot read is as good as the first.
+        let saved: Option<Page> = saved.and_then(|page| serde_json::from_str(page.get()).ok());
+        let (mut resumes, mut page) = (saved.is_some(), saved.unwrap_or_default());
         let stored = parse_raw(detail.watermark.as_deref())?;
-        let mut pass = Pass::new(task, stored, detail.full, self.start.started_at, resumes);
-        let mut context = self.context()?;
+        let mut pass = Pass::new(task, stored, detail.full, self.input.start.started_at, resumes);
+        let mut context = self.input.context(self.ledger.idempotency_key())?;
         if let Some(pass) = &pass {
             context.set("watermark", pass.lower_bound(&mut page.marks));
         }
-        if self.ledger().uncommitted_calls > 0 {
+        if self.ledger.books().uncommitted_calls > 0 {
             page.position.note_lost_reply();
         }
         if page.position.may_have_skipped() {
@@ -74,12 +87,11 @@ impl Job {
                 }
                 Err(failure) => return Err(failure),
             };
-            if self.ledger().uncommitted_calls > 1 {
+            if self.ledger.books().uncommitted_calls > 1 {
                 page.position.note_lost_reply();
             }
             let rows = reply.rows(task);
-            let limits = &self.engine.stores.config.fleet.limits;
-            let next = page.position.next(task, &reply, &rows, limits)?;
+            let next = page.position.next(task, &reply, &rows, self.limits)?;
             if next.as_ref().unwrap_or(&page.position).may_have_skipped() {
                 self.reset(&mut page, "a reply of the scroll was lost").await?;
                 continue;
@@ -99,11 +111,13 @@ impl Job {
                     watermark: pass.and_then(|pass| raw(&pass.end(&page.marks)?)),
                     ..Report::of(Event::Succeeded)
                 };
-                return self.finish(&writes, report).await;
+                return self.writer.finish(&writes, report, None).await;
             };
             page.position = next;
-            self.save_page(&writes, page.report(rows.len())).await?;
-            self.ledger().page_committed();
+            self.writer.save_page(&writes, page.report(rows.len())).await?;
+            let mut books = self.ledger.books();
+            (books.uncommitted_calls, books.progress.held_ms) =
+                (0, books.progress.held_ms.and(Some(0)));
         }
     }
 
@@ -113,12 +127,12 @@ impl Job {
         context: &Context,
         position: &Position,
     ) -> Result<Reply, Failure> {
-        let task = self.task();
+        let task = &*self.input.task;
         let request = || {
             if task.kind == Kind::Sync {
                 return Request::render(task, spec, context, position);
             }
-            let (key, mut context) = (self.idempotency_key(), Cow::Borrowed(context));
+            let (key, mut context) = (self.ledger.idempotency_key(), Cow::Borrowed(context));
             if context.get("idempotency_key").is_none_or(|known| *known != key) {
                 context.to_mut().set("idempotency_key", key.as_str());
             }
@@ -126,12 +140,13 @@ impl Job {
             request.set_idempotency_key(&key);
             Ok(request)
         };
-        self.call(request).await
+        self.calls.call(request).await
     }
 
     /// Goes back to the first page. The second time, that is left to the next attempt.
     async fn reset(&self, page: &mut Page, why: &str) -> Result<(), Failure> {
-        let is_second = std::mem::replace(&mut page.reset_in, self.attempt()) == self.attempt();
+        let is_second =
+            std::mem::replace(&mut page.reset_in, self.input.attempt()) == self.input.attempt();
         self.rewind(page).await?;
         if is_second {
             let message = format!("paging had to start over twice in one attempt: {why}");
@@ -144,9 +159,9 @@ impl Job {
     async fn rewind(&self, page: &mut Page) -> Result<(), Failure> {
         page.position = Position::default();
         page.marks.rewind();
-        let _saves = self.saves.lock().await;
-        self.save(page.report(0)).await?;
-        self.ledger().uncommitted_calls = 0;
+        let _saves = self.ledger.saves.lock().await;
+        self.ledger.save(page.report(0)).await?;
+        self.ledger.books().uncommitted_calls = 0;
         Ok(())
     }
 }

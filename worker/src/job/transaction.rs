@@ -3,29 +3,37 @@
 //! The fence comes last, so the job's and the scope's rows are locked only for a moment, and a
 //! cancellation never waits for the user's SQL.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use futures_util::future::BoxFuture;
 use serde_json::Value;
 use syncfleet_shared::{
-    locked,
-    model::{
-        entry::Role,
-        failure::{Category, Failure},
+    Stores,
+    model::{entry::Role, failure::Failure},
+    observe::metrics,
+    store::postgres::{
+        PostgresError, Tx,
+        commit::{self, Committed, Event, Report, Verdict},
     },
-    store::postgres::{PostgresError, Tx},
-    user_sql::{Sql, SqlError},
+    user_sql::Sql,
     value::template::Context,
 };
-use tokio::time::sleep;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::sleep,
+};
 
 use super::{
-    Done, Job, OpenTx,
-    input::{parse, parse_raw},
+    fan_out::insert_parts,
+    guard::Guard,
+    input::{Input, parse, parse_raw},
+    ledger::Ledger,
+    then::follow_ups,
 };
 use crate::{
     batcher::RETRY,
-    cycle::commit::{self, Committed, Event, Report, Verdict},
     lease::Stop,
+    write::{Upserter, WriteError, write_failure},
 };
 
 /// After this many deadlocks or dropped connections in a row, the write itself is the likely cause.
@@ -41,97 +49,101 @@ pub struct Writes<'a> {
     pub result: Option<&'a Value>,
 }
 
-pub enum WriteError {
-    Postgres(PostgresError),
-    Failed(Failure),
+/// How an attempt's work ended well.
+pub enum Done {
+    /// In the same transaction as the user's writes.
+    Committed(Event, Committed),
+    /// It wrote nothing of the user's, so its report can join a batch.
+    Unreported(Box<Report>),
 }
 
-impl From<PostgresError> for WriteError {
-    fn from(error: PostgresError) -> Self {
-        Self::Postgres(error)
-    }
+/// A transaction for the user's writes, not yet fenced.
+pub struct OpenTx {
+    pub tx: Tx,
+    /// Ends if the connection has gone silent.
+    lost: BoxFuture<'static, PostgresError>,
+    _writer: Option<OwnedSemaphorePermit>,
 }
 
-impl From<Failure> for WriteError {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
+#[derive(Clone, Copy)]
+pub struct Writer<'a> {
+    pub stores: &'a Stores,
+    pub writers: &'a Arc<Semaphore>,
+    pub upserter: Option<&'a Upserter>,
+    pub input: &'a Input,
+    pub guard: &'a Guard,
+    pub ledger: &'a Ledger,
 }
 
-impl From<SqlError> for WriteError {
-    fn from(error: SqlError) -> Self {
-        match error {
-            SqlError::Database(error) => Self::Postgres(error.into()),
-            SqlError::Failed(failure) => Self::Failed(failure),
-        }
-    }
-}
-
-/// `write` if the SQL is wrong, and `transient` if it may pass next time.
-pub fn write_failure(error: &PostgresError) -> Failure {
-    let passing = error.is_outage() || error.is_conflict() || error.is_impatience();
-    Failure::new(if passing { Category::Transient } else { Category::Write }, error.to_string())
-}
-
-impl Job {
-    /// Commits the job's last writes with its outcome.
-    pub(super) async fn finish(
-        &self,
+impl<'a> Writer<'a> {
+    /// Commits the job's last writes with its outcome, in a handler's transaction if it left one.
+    pub async fn finish(
+        self,
         writes: &Writes<'_>,
         report: Report,
+        handlers: Option<Box<OpenTx>>,
     ) -> Result<Done, Failure> {
         let event = report.event;
-        if !self.has_writes(writes, event) && locked(&self.last_transaction).is_none() {
+        if !self.has_writes(writes, event) && handlers.is_none() {
             return Ok(Done::Unreported(Box::new(report)));
         }
-        Ok(Done::Committed(event, Box::pin(self.transact(writes, report)).await?))
+        Ok(Done::Committed(event, Box::pin(self.transact(writes, report, handlers)).await?))
     }
 
-    pub(super) async fn save_page(
-        &self,
-        writes: &Writes<'_>,
-        mut report: Report,
-    ) -> Result<(), Failure> {
+    pub async fn save_page(self, writes: &Writes<'_>, mut report: Report) -> Result<(), Failure> {
         if self.has_writes(writes, report.event) {
-            return Box::pin(self.transact(writes, report)).await.map(drop);
+            return Box::pin(self.transact(writes, report, None)).await.map(drop);
         }
-        let mut saves = self.saves.lock().await;
+        let mut saves = self.ledger.saves.lock().await;
         report.saves = Some(*saves);
-        self.save(report).await?;
+        self.ledger.save(report).await?;
         *saves += 1;
         Ok(())
     }
 
+    /// Commits a handler's transaction now, if the job is still ours.
+    pub async fn checkpoint(self, open: OpenTx) -> Result<(), Failure> {
+        let _saves = self.ledger.saves.lock().await;
+        match self.commit(open, None, &Report::of(Event::Saved)).await {
+            Ok(_) => Ok(()),
+            Err(WriteError::Postgres(error)) if error.is_outage() => {
+                self.guard.stop(Stop::Outage).await
+            }
+            Err(WriteError::Postgres(error)) => Err(write_failure(&error)),
+            Err(WriteError::Failed(failure)) => Err(failure),
+        }
+    }
+
     /// The statements that go with this event, in order.
-    fn statements(&self, event: Event) -> impl Iterator<Item = &Sql> {
-        let task = self.task();
-        let own = match self.role() {
+    fn statements(self, event: Event) -> impl Iterator<Item = &'a Sql> {
+        let task = &self.input.task;
+        let own = match self.input.role() {
             Role::Run | Role::Part if event != Event::FannedOut => task.sql.as_slice(),
             Role::OnFailure => &task.on_failure,
             _ => &[],
         };
-        own.iter().chain(task.on_success.iter().filter(move |_| self.succeeds_run(event)))
+        own.iter().chain(if self.succeeds_run(event) { &task.on_success[..] } else { &[] })
     }
 
-    fn succeeds_run(&self, event: Event) -> bool {
-        event == Event::Succeeded && self.closes_run()
+    fn succeeds_run(self, event: Event) -> bool {
+        event == Event::Succeeded && self.input.closes_run()
     }
 
-    fn has_writes(&self, writes: &Writes<'_>, event: Event) -> bool {
+    fn has_writes(self, writes: &Writes<'_>, event: Event) -> bool {
         event == Event::FannedOut
             || self.statements(event).next().is_some()
-            || (self.known.upserter.is_some() && !writes.rows.is_empty())
-            || (self.succeeds_run(event) && !self.task().then.is_empty())
+            || (self.upserter.is_some() && !writes.rows.is_empty())
+            || (self.succeeds_run(event) && !self.input.task.then.is_empty())
     }
 
     async fn transact(
-        &self,
+        self,
         writes: &Writes<'_>,
         mut report: Report,
+        mut handlers: Option<Box<OpenTx>>,
     ) -> Result<Committed, Failure> {
-        let mut saves = self.saves.lock().await;
+        let mut saves = self.ledger.saves.lock().await;
         report.saves = Some(*saves);
-        let mut handlers = locked(&self.last_transaction).take();
         let repeatable = handlers.is_none();
         let mut tries = 1;
         loop {
@@ -139,7 +151,7 @@ impl Job {
                 Some(open) => *open,
                 None => self.begin().await,
             };
-            let error = match self.commit_with(open, Some(writes), &report).await {
+            let error = match self.commit(open, Some(writes), &report).await {
                 Ok(committed) => {
                     *saves += 1;
                     return Ok(committed);
@@ -149,12 +161,12 @@ impl Job {
             };
             if error.is_outage() {
                 // This waits out the outage, and tells whether the commit went through after all.
-                let probe = self.save(Report::of(Event::Saved)).await?;
+                let probe = self.ledger.save(Report::of(Event::Saved)).await?;
                 if probe.saves > *saves {
                     *saves += 1;
                     return Ok(probe);
                 } else if !repeatable {
-                    return self.stop(Stop::Outage).await;
+                    return self.guard.stop(Stop::Outage).await;
                 }
             }
             if !(error.is_outage() || error.is_conflict()) || !repeatable || tries == TRIES {
@@ -166,116 +178,102 @@ impl Job {
     }
 
     /// Waits for a connection, however long PostgreSQL is out.
-    pub async fn begin(&self) -> OpenTx {
+    pub async fn begin(self) -> OpenTx {
         let waiting = async {
-            let stores = &self.engine.stores;
-            let writer = self.engine.writers.clone().acquire_owned().await.ok();
+            let writer = self.writers.clone().acquire_owned().await.ok();
             loop {
-                match stores.postgres.begin_watched(self.task().attempt_timeout).await {
+                match self.stores.postgres.begin_watched(self.input.task.attempt_timeout).await {
                     Ok((tx, lost)) => return OpenTx { tx, lost: Box::pin(lost), _writer: writer },
                     // Whatever keeps us from connecting, it is not the job's doing.
                     Err(_) => sleep(RETRY).await,
                 }
             }
         };
-        self.clock.paused(waiting).await
+        self.guard.clock.paused(waiting).await
     }
 
     /// Applies `writes`, passes the fence and commits. It stops the job if the fence refuses.
-    pub(super) async fn commit_with(
-        &self,
+    async fn commit(
+        self,
         mut open: OpenTx,
         writes: Option<&Writes<'_>>,
         report: &Report,
     ) -> Result<Committed, WriteError> {
-        let calls = self.ledger().unrecorded.len();
+        let calls = self.ledger.books().unrecorded.len();
         let fenced = tokio::select! {
             biased;
             fenced = self.fenced(&mut open.tx, writes, report) => fenced,
             error = &mut open.lost => Err(error.into()),
         };
-        match fenced {
+        match &fenced {
             Ok(committed) if committed.verdict == Verdict::Committed => {
                 open.tx.commit().await?;
-                self.recorded(calls);
-                Ok(committed)
+                self.ledger.recorded(calls);
             }
-            Ok(_) => {
+            Ok(refused) => {
+                metrics::count_verdict(refused.verdict);
                 open.tx.rollback().await;
-                self.stop(Stop::Refused).await
+                self.guard.stop(Stop::Refused).await
             }
-            Err(WriteError::Postgres(error)) => {
-                open.tx.abandon(&error).await;
-                Err(error.into())
-            }
-            Err(failed) => {
-                open.tx.rollback().await;
-                Err(failed)
-            }
+            Err(WriteError::Postgres(error)) => open.tx.abandon(error).await,
+            Err(WriteError::Failed(_)) => open.tx.rollback().await,
         }
+        fenced
     }
 
     async fn fenced(
-        &self,
+        self,
         tx: &mut Tx,
         writes: Option<&Writes<'_>>,
         report: &Report,
     ) -> Result<Committed, WriteError> {
-        let mut follow_ups = Vec::new();
+        let mut next = Vec::new();
         if let Some(writes) = writes {
             let context = self.write(tx, writes, report.event).await?;
             if self.succeeds_run(report.event) {
-                follow_ups = self.follow_ups(tx, &context).await?;
+                next = follow_ups(tx, &self.stores.config, self.input, &context).await?;
             }
         }
-        let query = commit::query(&[&self.commit_of(report.clone())]);
-        let committed = tx.fetch(query).await?.pop().map(Committed::from).unwrap_or_default();
-        if committed.verdict == Verdict::Committed {
-            self.insert_follow_ups(tx, follow_ups).await?;
+        let committed = commit::fence(tx, &self.ledger.commit_of(report.clone())).await?;
+        for follow_up in next.iter().filter(|_| committed.verdict == Verdict::Committed) {
+            commit::insert_follow_up(tx, self.input.run_id(), follow_up).await?;
         }
         Ok(committed)
     }
 
     /// Runs the user's upsert and statements, and returns what they saw.
     async fn write(
-        &self,
+        self,
         tx: &mut Tx,
         writes: &Writes<'_>,
         event: Event,
     ) -> Result<Context, WriteError> {
-        let mut context =
-            writes.context.map_or_else(|| self.context(), |context| Ok(context.clone()))?;
-        context.set("idempotency_key", self.idempotency_key());
-        if let Some(upserter) = self.known.upserter.as_ref().filter(|_| !writes.rows.is_empty()) {
+        let (input, key) = (self.input, self.ledger.idempotency_key());
+        let mut context = writes
+            .context
+            .map_or_else(|| input.context(key.clone()), |context| Ok(context.clone()))?;
+        context.set("idempotency_key", key);
+        if let Some(upserter) = self.upserter {
             upserter.write(tx.connection(), writes.rows, &context).await?;
         }
 
-        let uses = |name| self.task().statements().iter().any(|(_, sql)| sql.uses(name));
+        let uses = |name| input.task.statements().iter().any(|(_, sql)| sql.uses(name));
         context.set("status", writes.status);
         context.set("result", writes.result.cloned());
-        context.set("error", parse_raw(self.start.detail.error.as_deref())?);
+        context.set("error", parse_raw(input.start.detail.error.as_deref())?);
         if uses("rows") {
             context.set("rows", writes.rows.iter().copied().cloned().collect::<Value>());
         }
         if uses("usage") {
-            context.set("usage", self.usage(tx).await?);
+            let calls = self.ledger.books().unrecorded.clone();
+            context.set("usage", parse(&commit::usage(tx, input.run_id(), &calls).await?)?);
         }
         for statement in self.statements(event) {
             statement.execute(tx.connection(), &context).await?;
         }
-        if let Some(each) = self.task().each.as_ref().filter(|_| event == Event::FannedOut) {
-            self.insert_parts(tx, each, &context).await?;
+        if let Some(each) = input.task.each.as_ref().filter(|_| event == Event::FannedOut) {
+            insert_parts(tx, input, each, &context, self.stores.config.fleet.limits.parts).await?;
         }
         Ok(context)
-    }
-
-    /// The run's sum, this job's latest calls included.
-    async fn usage(&self, tx: &mut Tx) -> Result<Value, WriteError> {
-        let calls = commit::calls_json(self.ledger().unrecorded.iter());
-        tx.fetch(sqlx::query_as::<_, ()>("select syncfleet.record_calls($1::json)").bind(calls))
-            .await?;
-        let query = sqlx::query_as("select usage::text from syncfleet.runs where id = $1")
-            .bind(self.run_id());
-        Ok(parse(&tx.fetch_one::<(String,)>(query).await?.0)?)
     }
 }

@@ -29,11 +29,12 @@ pub enum Stop {
 
 pub struct Lease {
     pub job: i64,
-    pub queue: usize,
-    pub member: String,
+    /// The provider's index.
+    pub provider: usize,
+    pub member: Arc<str>,
     pub owner: Arc<str>,
     /// Set once PostgreSQL has started the job.
-    pub token: OnceLock<i32>,
+    pub started: AtomicBool,
     trusted_until: Mutex<Instant>,
     /// Whether a renewal has gone out and not been answered, which puts a lapse down to Redis.
     unanswered: AtomicBool,
@@ -49,18 +50,18 @@ pub fn trusted(ttl: Duration) -> Duration {
 impl Lease {
     pub fn new(
         job: i64,
-        queue: usize,
-        member: String,
+        provider: usize,
+        member: &str,
         owner: Arc<str>,
         trusted_until: Instant,
     ) -> Self {
-        let (token, unanswered, stop, stopping) = Default::default();
+        let (started, unanswered, stop, stopping) = Default::default();
         Self {
             job,
-            queue,
-            member,
+            provider,
+            member: member.into(),
             owner,
-            token,
+            started,
             trusted_until: Mutex::new(trusted_until),
             unanswered,
             stop,

@@ -1,4 +1,9 @@
-pub mod heartbeat;
+//! The leases that this worker holds, and the heartbeat that renews them.
+
+mod heartbeat;
 mod held;
 
-pub use held::*;
+pub use self::{
+    heartbeat::Heartbeat,
+    held::{Held, Lease, Leases, Stop, trusted},
+};

@@ -1,7 +1,4 @@
 //! The way to a provider's budget: every call asks here before it goes, and reports here after.
-//!
-//! One loop for each provider sends the reports and the asks of all jobs in one script, reports
-//! first, so that a hold is in place before anything else is admitted.
 
 use std::{
     collections::HashSet,
@@ -14,30 +11,22 @@ use std::{
 };
 
 use syncfleet_shared::{
-    StoreError,
     config::Priority,
     locked,
-    store::{
-        postgres::budgets,
-        redis::{Admission, Ask, CallReport},
-    },
+    store::redis::{Admission, Ask, CallReport},
 };
 use tokio::{
     sync::{Notify, oneshot},
     time::{Instant, sleep, timeout_at},
 };
 
-use crate::{batcher::RETRY, engine::Engine, lease::Lease, provider::served::Queue};
-
 const MAX_BATCH: usize = 500;
-/// A loss of Redis forgets at most this much of a spent quota.
-const SAVE_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Gate {
+    pub worker: String,
     state: Mutex<State>,
     poked: Notify,
-    unsaved: Notify,
     tickets: AtomicU64,
 }
 
@@ -51,22 +40,28 @@ struct State {
     sending: bool,
 }
 
-struct Waiting {
+pub(super) struct Waiting {
     ticket: String,
-    lease: Arc<Lease>,
+    member: Arc<str>,
     priority: Priority,
     ask_at: Instant,
     answer: oneshot::Sender<Admission>,
 }
 
-/// A call's place in the line, and then among the calls in flight. Dropping it gives that up.
+impl Waiting {
+    pub fn ask(&self) -> Ask<'_> {
+        Ask { ticket: &self.ticket, job: &self.member, rank: self.priority as u8 }
+    }
+}
+
+/// Keeps a call in the line, and then among the calls in flight, until it is dropped.
 pub struct Ticket<'a> {
     gate: &'a Gate,
     id: Option<String>,
 }
 
 impl Ticket<'_> {
-    /// Gives up the place, and says how the call went.
+    /// Gives it up, and says how the call went.
     pub fn report(mut self, report: CallReport) {
         self.close(report);
     }
@@ -86,14 +81,13 @@ impl Drop for Ticket<'_> {
 }
 
 impl Gate {
+    pub fn new(worker: &str) -> Self {
+        Self { worker: worker.to_owned(), ..Self::default() }
+    }
+
     /// Waits in the line until the answer is anything but [`Admission::Wait`].
-    pub async fn ask(
-        &self,
-        worker: &str,
-        lease: &Arc<Lease>,
-        priority: Priority,
-    ) -> (Ticket<'_>, Admission) {
-        let id = format!("{worker}#{}", self.tickets.fetch_add(1, Ordering::Relaxed));
+    pub async fn ask(&self, member: &Arc<str>, priority: Priority) -> (Ticket<'_>, Admission) {
+        let id = format!("{}#{}", self.worker, self.tickets.fetch_add(1, Ordering::Relaxed));
         let ticket = Ticket { gate: self, id: Some(id.clone()) };
         let (answer, admission) = oneshot::channel();
         {
@@ -101,7 +95,7 @@ impl Gate {
             state.open.insert(id.clone());
             state.waiting.push(Waiting {
                 ticket: id,
-                lease: lease.clone(),
+                member: member.clone(),
                 priority,
                 ask_at: Instant::now(),
                 answer,
@@ -135,7 +129,7 @@ impl Gate {
     }
 
     /// Waits until there is something to send.
-    async fn next_batch(&self) -> (Vec<CallReport>, Vec<Waiting>) {
+    pub(super) async fn next_batch(&self) -> (Vec<CallReport>, Vec<Waiting>) {
         loop {
             // The jobs that were woken together with the first are about to arrive.
             tokio::task::yield_now().await;
@@ -160,33 +154,11 @@ impl Gate {
             }
         }
     }
-}
 
-pub async fn serve(engine: Arc<Engine>, queue: Arc<Queue>) {
-    let gate = &queue.gate;
-    for batch in 1.. {
-        let (mut reports, waiting) = gate.next_batch().await;
-        let limits = queue.limits();
-        if limits.rate.is_none() && limits.concurrency.is_none() && limits.quotas.is_empty() {
-            // Nothing counts these calls, and one success says as much as a hundred in a row.
-            reports.iter_mut().for_each(|report| (report.ticket, report.usage) = (None, None));
-            reports.dedup_by(|a, b| {
-                a == b && a.breaker != Some(syncfleet_shared::store::redis::Heard::Failure)
-            });
-        }
-        let admissions = loop {
-            match send(&engine, &queue, batch, &reports, &waiting).await {
-                Ok(admissions) => break admissions,
-                Err(_) => sleep(RETRY).await,
-            }
-        };
-        if !limits.quotas.is_empty() || reports.iter().any(|report| report.hold.is_some()) {
-            gate.unsaved.notify_one();
-        }
-
-        let now = Instant::now();
-        let mut still_waiting = Vec::new();
-        for (waiting, admission) in waiting.into_iter().zip(admissions) {
+    /// Those that must wait go back to the head of the line.
+    pub(super) fn answer(&self, asked: Vec<Waiting>, admissions: Vec<Admission>) {
+        let (now, mut still_waiting) = (Instant::now(), Vec::new());
+        for (waiting, admission) in asked.into_iter().zip(admissions) {
             match admission {
                 Admission::Wait(wait) => {
                     still_waiting.push(Waiting { ask_at: now + wait, ..waiting })
@@ -194,51 +166,6 @@ pub async fn serve(engine: Arc<Engine>, queue: Arc<Queue>) {
                 _ => _ = waiting.answer.send(admission),
             }
         }
-        locked(&gate.state).waiting.splice(..0, still_waiting);
+        locked(&self.state).waiting.splice(..0, still_waiting);
     }
-}
-
-async fn send(
-    engine: &Engine,
-    queue: &Queue,
-    batch: u64,
-    reports: &[CallReport],
-    waiting: &[Waiting],
-) -> Result<Vec<Admission>, StoreError> {
-    let Engine { stores, id, .. } = engine;
-    let asks: Vec<_> = waiting
-        .iter()
-        .map(|waiting| Ask {
-            ticket: &waiting.ticket,
-            job: &waiting.lease.member,
-            rank: waiting.priority as u8,
-        })
-        .collect();
-    loop {
-        let (limits, lease) = (queue.limits(), stores.config.fleet.lease.ttl());
-        match stores
-            .redis
-            .admit(&queue.provider, &limits, lease, (id, batch), reports, &asks)
-            .await?
-        {
-            Some(admissions) => return Ok(admissions),
-            None => stores.restore_budget(&queue.provider).await?,
-        }
-    }
-}
-
-/// Copies the hold and the spent quota to PostgreSQL whenever they have changed.
-pub async fn keep_saved(engine: Arc<Engine>, queue: Arc<Queue>) {
-    loop {
-        queue.gate.unsaved.notified().await;
-        if save_budget(&engine, &queue).await.is_err() {
-            queue.gate.unsaved.notify_one();
-        }
-        sleep(SAVE_INTERVAL).await;
-    }
-}
-
-pub async fn save_budget(engine: &Engine, queue: &Queue) -> Result<(), StoreError> {
-    let snapshot = engine.stores.redis.inspect(&queue.provider, &[]).await?;
-    Ok(budgets::save(&engine.stores.postgres, &queue.provider, &snapshot.budget).await?)
 }

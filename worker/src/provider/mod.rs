@@ -1,3 +1,6 @@
-pub mod gate;
-pub mod served;
-pub mod tally;
+//! A provider as one worker serves it, and the gate to its budget.
+
+mod gate;
+mod served;
+
+pub use self::{gate::Ticket, served::Provider};

@@ -1,60 +1,71 @@
-//! One provider, or `default`, as a worker serves it.
+//! One provider, or `default`: its limits, and the loops that keep its budget in both stores.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use syncfleet_shared::{
-    config::{Config, Priority, Task},
+    StoreError, Stores,
+    config::Task,
     locked,
     model::limits::Limits,
-    observe::metrics::ProviderMetrics,
+    observe::metrics::{ProviderMetrics, samples::STEP},
+    store::{
+        postgres::budgets,
+        redis::{Admission, Ask, CallReport, Heard},
+    },
 };
-use tokio::sync::Notify;
-
-use crate::{
-    WorkerError, batcher::Batcher, cycle::settle::Settle, http::Caller, provider::gate::Gate,
+use tokio::{
+    sync::Notify,
+    time::{MissedTickBehavior, interval, sleep},
 };
 
-pub struct Queue {
-    pub provider: String,
-    /// Its place in the engine's list.
+use super::gate::Gate;
+use crate::{batcher::RETRY, error::WorkerError, http::Caller};
+
+/// A loss of Redis forgets at most this much of a spent quota.
+const SAVE_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Provider {
+    pub name: String,
+    /// Among this worker's providers.
     pub index: usize,
     /// The most urgent first.
-    pub tasks: Vec<(String, Priority)>,
+    pub tasks: Vec<Arc<Task>>,
+    pub stores: Stores,
     /// `None` for `default`.
     pub caller: Option<Caller>,
     pub metrics: Option<ProviderMetrics>,
     pub gate: Gate,
-    pub settlements: Batcher<Settle, ()>,
     pub woken: Notify,
+    unsaved: Notify,
     /// The newest in the fleet, which in a rollout may not be this worker's own.
     limits: Mutex<Arc<Limits>>,
 }
 
-impl Queue {
+impl Provider {
     pub fn new(
-        config: &Config,
+        stores: &Stores,
+        worker: &str,
         name: &str,
         index: usize,
-        tasks: &[&Task],
-        settlements: Batcher<Settle, ()>,
+        mut tasks: Vec<Arc<Task>>,
     ) -> Result<Self, WorkerError> {
-        let provider = config.providers.get(name);
-        let caller = provider.map(|provider| Caller::new(provider.clone(), config.fleet.limits));
-        let caller = caller.transpose().map_err(|failure| WorkerError::Setup(failure.message))?;
-        let mut tasks: Vec<_> =
-            tasks.iter().map(|task| (task.name.clone(), task.priority)).collect();
-        tasks.sort_by_key(|(_, priority)| *priority);
-        let limits = provider.map(|provider| provider.limits.clone()).unwrap_or_default();
+        let config = stores.config.providers.get(name);
+        let caller = config.map(|config| Caller::new(config.clone(), stores.config.fleet.limits));
+        tasks.sort_by_key(|task| task.priority);
         Ok(Self {
-            provider: name.to_owned(),
+            name: name.to_owned(),
             index,
             tasks,
-            caller,
-            metrics: provider.map(|provider| ProviderMetrics::new(provider)),
-            gate: Gate::default(),
-            settlements,
+            stores: stores.clone(),
+            caller: caller.transpose().map_err(|failure| WorkerError::Setup(failure.message))?,
+            metrics: config.map(|config| ProviderMetrics::new(config)),
+            gate: Gate::new(worker),
             woken: Notify::new(),
-            limits: Mutex::new(Arc::new(limits)),
+            unsaved: Notify::new(),
+            limits: Mutex::new(Arc::new(config.map(|it| it.limits.clone()).unwrap_or_default())),
         })
     }
 
@@ -64,7 +75,7 @@ impl Queue {
 
     pub fn adopt(&self, limits: Limits) {
         if *self.limits() != limits {
-            tracing::info!(provider = self.provider, "following the limits of the newest config");
+            tracing::info!(provider = self.name, "following the limits of the newest config");
             *locked(&self.limits) = Arc::new(limits);
             self.wake();
         }
@@ -73,5 +84,94 @@ impl Queue {
     pub fn wake(&self) {
         self.woken.notify_one();
         self.gate.wake();
+    }
+
+    pub async fn serve(self: Arc<Self>) {
+        tokio::join!(self.admit(), self.keep_saved(), self.keep_tallied());
+    }
+
+    /// Leaves nothing unsaid when the worker goes.
+    pub async fn flush(&self) -> Result<(), StoreError> {
+        let budget = async {
+            self.gate.flushed().await;
+            self.save_budget().await
+        };
+        tokio::join!(budget, self.save_tally()).0
+    }
+
+    /// Sends the reports and the asks of all jobs in one script, reports first, so that a hold is in
+    /// force before anything else is admitted.
+    async fn admit(&self) {
+        for batch in 1.. {
+            let (mut reports, waiting) = self.gate.next_batch().await;
+            let limits = self.limits();
+            if limits.rate.is_none() && limits.concurrency.is_none() && limits.quotas.is_empty() {
+                // Nothing counts these calls, and one success says as much as a hundred in a row.
+                reports.iter_mut().for_each(|report| (report.ticket, report.usage) = (None, None));
+                reports.dedup_by(|a, b| a == b && a.breaker != Some(Heard::Failure));
+            }
+            let asks = Vec::from_iter(waiting.iter().map(|waiting| waiting.ask()));
+            let admissions = loop {
+                match self.send(batch, &reports, &asks).await {
+                    Ok(admissions) => break admissions,
+                    Err(_) => sleep(RETRY).await,
+                }
+            };
+            if !limits.quotas.is_empty() || reports.iter().any(|report| report.hold.is_some()) {
+                self.unsaved.notify_one();
+            }
+            self.gate.answer(waiting, admissions);
+        }
+    }
+
+    async fn send(
+        &self,
+        batch: u64,
+        reports: &[CallReport],
+        asks: &[Ask<'_>],
+    ) -> Result<Vec<Admission>, StoreError> {
+        let (stores, batch) = (&self.stores, (self.gate.worker.as_str(), batch));
+        loop {
+            let (limits, lease) = (self.limits(), stores.config.fleet.lease.ttl());
+            match stores.redis.admit(&self.name, &limits, lease, batch, reports, asks).await? {
+                Some(admissions) => return Ok(admissions),
+                None => stores.restore_budget(&self.name).await?,
+            }
+        }
+    }
+
+    /// Copies the hold and the spent quota to PostgreSQL whenever they have changed.
+    async fn keep_saved(&self) {
+        loop {
+            self.unsaved.notified().await;
+            if self.save_budget().await.is_err() {
+                self.unsaved.notify_one();
+            }
+            sleep(SAVE_INTERVAL).await;
+        }
+    }
+
+    async fn save_budget(&self) -> Result<(), StoreError> {
+        let snapshot = self.stores.redis.inspect(&self.name, &[]).await?;
+        Ok(budgets::save(&self.stores.postgres, &self.name, &snapshot.budget).await?)
+    }
+
+    /// Tells PostgreSQL how many calls this worker has made, for the dashboard's charts.
+    async fn keep_tallied(&self) {
+        // A whole number of saves in each sample keeps an even load looking even.
+        let mut ticks = interval(STEP / 5);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        loop {
+            ticks.tick().await;
+            self.save_tally().await;
+        }
+    }
+
+    async fn save_tally(&self) {
+        if let Some(metrics) = &self.metrics
+            && let Err(error) = metrics.tally.save(&self.stores.postgres, &self.name).await
+        {
+            tracing::debug!(%error, "cannot save the tally of calls");
+        }
     }
 }

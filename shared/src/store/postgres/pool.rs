@@ -22,17 +22,17 @@ const CONFLICT_TRIES: u32 = 5;
 struct Connector(Address);
 
 /// The connection is missing while a transaction has it.
-type Place = Option<PgConnection>;
+type Kept = Option<PgConnection>;
 
 impl managed::Manager for Connector {
-    type Type = Place;
+    type Type = Kept;
     type Error = PostgresError;
 
-    async fn create(&self) -> Result<Place, PostgresError> {
+    async fn create(&self) -> Result<Kept, PostgresError> {
         Ok(None)
     }
 
-    async fn recycle(&self, _: &mut Place, _: &Metrics) -> RecycleResult<PostgresError> {
+    async fn recycle(&self, _: &mut Kept, _: &Metrics) -> RecycleResult<PostgresError> {
         Ok(())
     }
 }
@@ -77,6 +77,13 @@ impl Postgres {
 
     pub fn is_up(&self) -> bool {
         self.health.is_up()
+    }
+
+    /// Returns at once unless PostgreSQL is out. Some other statement must find out that it is back.
+    pub async fn wait_until_up(&self) {
+        while !self.is_up() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
     }
 
     /// How long one of our own statements may take: it can wait one lease for a frozen worker.
@@ -132,16 +139,16 @@ impl Postgres {
     }
 
     async fn begin_as(&self, begin: &str) -> Result<Tx, PostgresError> {
-        let mut place = self.pool.get().await.map_err(|error| match error {
+        let mut kept = self.pool.get().await.map_err(|error| match error {
             PoolError::Backend(error) => error,
             _ => PostgresError::Timeout,
         })?;
 
         // BEGIN doubles as the test of an idle connection, which may have died in silence.
-        if let Some(mut connection) = place.take()
+        if let Some(mut connection) = kept.take()
             && command(&mut connection, begin, CONNECT_TIMEOUT).await.is_ok()
         {
-            return Ok(Tx { connection, place, postgres: self.clone() });
+            return Ok(Tx { connection, kept, postgres: self.clone() });
         }
         let fresh = async {
             let connect = timeout(CONNECT_TIMEOUT, self.pool.manager().0.connect());
@@ -155,16 +162,16 @@ impl Postgres {
         };
         // Boxed, or every transaction's future would have room for a handshake.
         let connection = Box::pin(fresh).await.inspect_err(|error| self.note(error))?;
-        Ok(Tx { connection, place, postgres: self.clone() })
+        Ok(Tx { connection, kept, postgres: self.clone() })
     }
 
     /// Reads the incarnation again, in one statement. Behind a pooler it can change under us.
     pub(crate) async fn revisit(&self) -> Result<(), PostgresError> {
-        if let Ok(mut place) = self.pool.get().await
-            && let Some(mut connection) = place.take()
+        if let Ok(mut kept) = self.pool.get().await
+            && let Some(mut connection) = kept.take()
             && self.greet(&mut connection).await.is_ok()
         {
-            *place = Some(connection);
+            *kept = Some(connection);
             return Ok(());
         }
         self.begin().await?.commit().await
@@ -241,7 +248,7 @@ async fn command(
 /// An open transaction. Dropping it closes its connection, which rolls it back.
 pub struct Tx {
     connection: PgConnection,
-    place: Object<Connector>,
+    kept: Object<Connector>,
     postgres: Postgres,
 }
 
@@ -303,7 +310,7 @@ impl Tx {
     }
 
     async fn end(self, sql: &str) -> Result<(), PostgresError> {
-        let Self { mut connection, mut place, postgres } = self;
+        let Self { mut connection, mut kept, postgres } = self;
         let ended = async {
             // A handler's statements have names. Behind a pooler, the next client would meet them.
             if connection.cached_statements_size() > 0 {
@@ -314,7 +321,7 @@ impl Tx {
         };
         ended.await.inspect_err(|error| postgres.note(error))?;
         postgres.health.answered();
-        *place = Some(connection);
+        *kept = Some(connection);
         Ok(())
     }
 }

@@ -1,0 +1,197 @@
+//! Committing what jobs report, if they pass the fence, and what commits with a report.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use sqlx::FromRow;
+
+use super::{Postgres, Query, Result, Tx, array, query};
+use crate::model::failure::{Category, Failure};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// The job goes on.
+    #[default]
+    Saved,
+    FannedOut,
+    Succeeded,
+    Failed,
+    HandedBack,
+}
+
+/// What `syncfleet.commit_jobs` reads. It asks whether a key is there, so what is unset is left out.
+#[derive(Clone, Default, Serialize)]
+pub struct Report {
+    pub event: Event,
+    /// The saves before this one. Left out of a report that may be applied twice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saves: Option<i32>,
+    pub rows: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watermark: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+    /// Until the slow retry, if there is to be one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay_ms: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub uncertain: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_on_failure: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outage: bool,
+}
+
+impl Report {
+    pub fn of(event: Event) -> Self {
+        Self { event, ..Self::default() }
+    }
+}
+
+/// Where a later start resumes. It is merged into what is stored, so a report without a page
+/// cannot undo a page that was committed without our hearing of it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// The worker owns its shape.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub page: Option<Box<RawValue>>,
+    /// Fast retries spent on the current call, which going back to the queue must not renew.
+    pub failed_calls: u32,
+    /// Each one changes the Idempotency-Key.
+    pub invalid_results: u32,
+    /// By how much the provider has brought this retry forward.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub early_ms: Option<u64>,
+    /// How long a manual sync has waited out holds since its last page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_ms: Option<u64>,
+    /// The token of a start that was handed back with every reply committed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clean_token: Option<i32>,
+}
+
+/// A row of `syncfleet.calls`.
+#[derive(Clone, Serialize)]
+pub struct CallRecord {
+    pub run_id: i64,
+    pub job_id: i64,
+    pub token: i32,
+    pub number: u32,
+    pub started_at: Timestamp,
+    pub duration_ms: u32,
+    pub status: Option<u16>,
+    pub request: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub category: Option<Category>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<BTreeMap<String, f64>>,
+}
+
+pub struct Commit {
+    pub job: i64,
+    pub token: i32,
+    /// As JSON. `None` is an action's plain success.
+    pub report: Option<String>,
+    pub calls: Vec<CallRecord>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, sqlx::Type)]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
+pub enum Verdict {
+    #[default]
+    Committed,
+    /// It was committed before, and the reply was lost.
+    Repeated,
+    Stopped,
+    Fenced,
+}
+
+#[derive(Debug, Default, FromRow)]
+pub struct Committed {
+    id: i64,
+    pub verdict: Verdict,
+    /// The job's saves before this report.
+    pub saves: i32,
+    /// Unix milliseconds, if the job is still open.
+    pub due: Option<i64>,
+    /// Other jobs whose entry in Redis has changed.
+    pub touched: Vec<i64>,
+}
+
+/// It gives no row for a plain success that was committed.
+fn commit_jobs<'q>(commits: &'q [&Commit]) -> Query<'q, Committed> {
+    let sql =
+        "select id, verdict, coalesce(saves, 0) as saves, due, coalesce(touched, '{}') as touched
+               from syncfleet.commit_jobs($1, $2, $3, $4)";
+    query!(sql, array(commits, |it| it.job), array(commits, |it| it.token))
+        .bind(array(commits, |it| &it.report))
+        .bind(calls_json(&Vec::from_iter(commits.iter().flat_map(|it| &it.calls))))
+}
+
+fn calls_json(calls: &[impl Serialize]) -> Option<String> {
+    if calls.is_empty() { None } else { serde_json::to_string(calls).ok() }
+}
+
+/// Commits the reports of different jobs in one transaction, and answers for each in order.
+pub async fn batch(postgres: &Postgres, commits: &[&Commit]) -> Result<Vec<Committed>> {
+    let rows = postgres.fetch(|| commit_jobs(commits)).await?;
+    let mut rows = BTreeMap::from_iter(rows.into_iter().map(|row| (row.id, row)));
+    Ok(commits.iter().map(|commit| rows.remove(&commit.job).unwrap_or_default()).collect())
+}
+
+/// Puts a report into the transaction of the user's writes, which must roll back if it is refused.
+pub async fn fence(tx: &mut Tx, commit: &Commit) -> Result<Committed> {
+    Ok(tx.fetch(commit_jobs(&[commit])).await?.pop().unwrap_or_default())
+}
+
+/// The run's usage as JSON, with these calls recorded first.
+pub async fn usage(tx: &mut Tx, run: i64, calls: &[CallRecord]) -> Result<String> {
+    tx.execute(query!("select syncfleet.record_calls($1::json)", calls_json(calls))).await?;
+    let sql = "select usage::text from syncfleet.runs where id = $1";
+    tx.fetch_one(query!(sql, run)).await.map(|(usage,)| usage)
+}
+
+/// Adds parts to a run, each with its key and its columns as JSON. Equal keys make one part.
+pub async fn insert_parts(tx: &mut Tx, run: i64, keys: &[String], columns: &[&str]) -> Result<()> {
+    let sql = "
+        insert into syncfleet.jobs (run_id, role, task, origin, scope, turn, call_key, key, params)
+        select run.id, 'part', run.task, run.origin, run.scope, run.turn, run.call_key, part.key, part.columns::jsonb
+        from syncfleet.jobs run, unnest($2::text[], $3::text[]) with ordinality part (key, columns, n)
+        where run.id = $1 order by n
+        on conflict do nothing";
+    tx.execute(query!(sql, run, keys, columns)).await
+}
+
+/// A run that `then` starts. Its params and options are JSON.
+pub struct FollowUp {
+    pub task: String,
+    pub params: String,
+    pub options: Option<String>,
+}
+
+/// It is routed after the commit, so that this transaction locks no scope but its own.
+pub async fn insert_follow_up(tx: &mut Tx, run: i64, next: &FollowUp) -> Result<()> {
+    let sql = "
+        update syncfleet.jobs
+        set follow_ups = follow_ups || (syncfleet.insert_run($2, $3::jsonb, origin, null, null, $4::jsonb)).run_id
+        where id = $1";
+    tx.execute(query!(sql, run, &next.task, &next.params, &next.options)).await
+}
+
+/// Waits for every transaction that has asked a `when` of this follow-up, and holds back the next.
+pub async fn lock_follow_up(tx: &mut Tx, task: &str) -> Result<()> {
+    let sql = "select pg_advisory_xact_lock(hashtextextended('syncfleet then ' || $1, 0))";
+    // The wait is for the user's SQL, so it may take as long as that may.
+    sqlx::query(sql).bind(task).persistent(false).execute(tx.connection()).await?;
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! What one start of a job has, and hands to its steps.
+
+use std::sync::Arc;
+
+use syncfleet_shared::{
+    Stores, config::Task, observe::metrics::TaskMetrics, store::postgres::start::Start,
+};
+use tokio::sync::Semaphore;
+
+use super::{
+    calls::Calls,
+    guard::Guard,
+    input::Input,
+    ledger::{Commits, Ledger},
+    pages::Pages,
+    transaction::Writer,
+};
+use crate::{lease::Lease, provider::Provider, write::Upserter};
+
+/// What all jobs of one task work with.
+pub struct Tools {
+    pub task: Arc<Task>,
+    pub stores: Stores,
+    pub provider: Arc<Provider>,
+    pub commits: Commits,
+    /// One for each transaction with the user's SQL in it.
+    pub writers: Arc<Semaphore>,
+    pub upserter: Option<Upserter>,
+    pub metrics: TaskMetrics,
+}
+
+pub struct Attempt {
+    pub(super) tools: Arc<Tools>,
+    pub(super) input: Arc<Input>,
+    pub(super) guard: Arc<Guard>,
+    pub(super) ledger: Ledger,
+}
+
+impl Attempt {
+    pub fn new(tools: Arc<Tools>, lease: Arc<Lease>, start: Start) -> Arc<Self> {
+        if start.detail.recovered {
+            tools.metrics.recoveries.inc();
+        }
+        let input = Arc::new(Input { task: tools.task.clone(), start });
+        let guard = Arc::new(Guard::new(lease, tools.task.attempt_timeout));
+        let ledger = Ledger::new(input.clone(), guard.clone(), tools.commits.clone());
+        Arc::new(Self { tools, input, guard, ledger })
+    }
+
+    pub fn span(&self) -> tracing::Span {
+        self.input.span()
+    }
+
+    pub(super) fn calls(&self) -> Calls<'_> {
+        let Self { tools, input, guard, ledger } = self;
+        Calls { provider: &tools.provider, task: &input.task, guard, ledger }
+    }
+
+    pub(super) fn writer(&self) -> Writer<'_> {
+        let Self { tools, input, guard, ledger } = self;
+        let Tools { stores, writers, upserter, .. } = &**tools;
+        Writer { stores, writers, upserter: upserter.as_ref(), input, guard, ledger }
+    }
+
+    pub(super) fn pages(&self) -> Pages<'_> {
+        let (calls, writer, limits) =
+            (self.calls(), self.writer(), &self.tools.stores.config.fleet.limits);
+        Pages { calls, writer, limits, input: &self.input, ledger: &self.ledger }
+    }
+}

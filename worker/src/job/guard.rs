@@ -1,0 +1,51 @@
+//! Stopping a job's work when it loses its lease, is cancelled or runs out of time.
+
+use std::{sync::Arc, time::Duration};
+
+use syncfleet_shared::model::failure::Failure;
+
+use super::clock::Clock;
+use crate::lease::{Lease, Stop};
+
+pub struct Guard {
+    pub lease: Arc<Lease>,
+    pub clock: Clock,
+}
+
+pub enum Ended {
+    Failed(Failure),
+    Stopped(Stop),
+}
+
+impl Guard {
+    pub fn new(lease: Arc<Lease>, attempt_timeout: Duration) -> Self {
+        Self { lease, clock: Clock::new(attempt_timeout) }
+    }
+
+    /// Drops `work` when the job must stop.
+    pub async fn watch<T>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Ended> {
+        tokio::select! {
+            biased;
+            outcome = work => outcome.map_err(Ended::Failed),
+            reason = self.must_stop() => Err(Ended::Stopped(reason)),
+        }
+    }
+
+    pub async fn must_stop(&self) -> Stop {
+        tokio::select! {
+            biased;
+            _ = self.lease.stopped() => {}
+            () = self.clock.expired() => self.lease.stop(Stop::Deadline),
+        }
+        self.lease.stopped().await
+    }
+
+    /// Ends the work from within: [`Guard::watch`] drops it while it waits here.
+    pub async fn stop<T>(&self, reason: Stop) -> T {
+        self.lease.stop(reason);
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,111 @@
+//! A job from its start to its last commit.
+
+use std::sync::Arc;
+
+use syncfleet_shared::{
+    config::Work,
+    model::{
+        entry::Role,
+        failure::{Category, Failure},
+    },
+    store::{
+        postgres::commit::{Committed, Event, Report, Verdict},
+        redis::{CallReport, Due},
+    },
+};
+
+use super::{
+    announce::announce,
+    attempt::Attempt,
+    guard::Ended,
+    handler::{self, Handler},
+    transaction::{Done, Writes},
+};
+use crate::lease::Stop;
+
+/// Returns when Redis should offer the job again, if at all.
+pub async fn run(attempt: Arc<Attempt>, handler: Option<&Handler>) -> Option<Due> {
+    let (event, committed) = match work(&attempt, handler).await {
+        Ok(Done::Committed(event, committed)) => (event, committed),
+        Ok(Done::Unreported(report)) => conclude(&attempt, *report).await?,
+        Err(Ended::Failed(failure)) => conclude(&attempt, attempt.ledger.failed(failure)).await?,
+        Err(Ended::Stopped(reason)) => conclude(&attempt, stopped(&attempt, reason)).await?,
+    };
+    count(&attempt, event, &committed);
+    announce(&attempt.tools.stores, &attempt.input, event, &committed).await;
+    due_again(&attempt, &committed)
+}
+
+/// Makes the job's calls and commits its writes, until it is done or must stop.
+async fn work(attempt: &Arc<Attempt>, handler: Option<&Handler>) -> Result<Done, Ended> {
+    let (input, guard) = (&attempt.input, &attempt.guard);
+    let fans_out = input.role() == Role::Run && input.task.each.is_some();
+    if input.task.provider.is_some() && (fans_out || input.task.request().is_none()) {
+        // The ticket that its claim reserved would keep calls waiting.
+        let ticket = Some(guard.lease.member.to_string());
+        attempt.tools.provider.gate.report(CallReport { ticket, ..CallReport::default() });
+    }
+    let event = match (input.role(), &input.task.work, handler) {
+        _ if fans_out => Event::FannedOut,
+        (Role::Run | Role::Part, Work::Call(request), _) => {
+            return guard.watch(Box::pin(attempt.pages().fetch_all(request))).await;
+        }
+        (Role::Run | Role::Part, _, Some(handler)) => {
+            return Box::pin(handler::run(attempt, handler)).await;
+        }
+        _ => Event::Succeeded,
+    };
+    guard.watch(attempt.writer().finish(&Writes::default(), Report::of(event), None)).await
+}
+
+fn stopped(attempt: &Attempt, reason: Stop) -> Report {
+    if reason == Stop::Deadline {
+        let message =
+            format!("the attempt took longer than {:?}", attempt.input.task.attempt_timeout);
+        return attempt.ledger.failed(Failure::new(Category::Deadline, message));
+    }
+    if reason != Stop::Budget {
+        tracing::info!(?reason, "job stopped");
+    }
+    Report::of(Event::HandedBack)
+}
+
+/// Sends the job's last report, however long PostgreSQL is out. If this gives `None`, the job
+/// leaves Redis as it stands in PostgreSQL, and the rescan brings it back.
+async fn conclude(attempt: &Attempt, mut report: Report) -> Option<(Event, Committed)> {
+    for _ in 0..3 {
+        let event = report.event;
+        report = match attempt.ledger.send_last(report).await? {
+            Ok(Committed { verdict: Verdict::Stopped, .. }) => stopped(attempt, Stop::Refused),
+            // Only the scope may have passed on, and then the job is still ours to hand back.
+            Ok(Committed { verdict: Verdict::Fenced, due: Some(_), .. })
+                if event != Event::HandedBack =>
+            {
+                stopped(attempt, Stop::Refused)
+            }
+            Ok(committed) => return Some((event, committed)),
+            Err(objection) => attempt.ledger.failed(Failure::new(Category::Write, objection)),
+        };
+    }
+    None
+}
+
+fn count(attempt: &Attempt, event: Event, committed: &Committed) {
+    let metrics = &attempt.tools.metrics;
+    let attempts = match event {
+        _ if committed.verdict == Verdict::Fenced => return,
+        Event::Saved | Event::HandedBack => return,
+        Event::Succeeded | Event::FannedOut => &metrics.succeeded,
+        Event::Failed if committed.due.is_some() => &metrics.retrying,
+        Event::Failed => &metrics.failed,
+    };
+    attempts.inc();
+}
+
+fn due_again(attempt: &Attempt, committed: &Committed) -> Option<Due> {
+    committed.due.map(|due| match committed.verdict {
+        // The later holder has its own entry in Redis. This is in case it has not.
+        Verdict::Fenced => Due::In(attempt.tools.stores.config.fleet.lease.ttl()),
+        _ => Due::At(due),
+    })
+}
