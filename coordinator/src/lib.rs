@@ -15,7 +15,7 @@ pub use self::api::access::{Access, AccessError};
 
 /// Serves HTTP at once, and runs the services as soon as the stores answer, until `shutdown`.
 pub async fn run(
-    stores: Stores,
+    mut stores: Stores,
     listener: TcpListener,
     access: Access,
     shutdown: CancellationToken,
@@ -23,6 +23,7 @@ pub async fn run(
     if let Ok(address) = listener.local_addr() {
         tracing::info!("listening on http://{address}");
     }
+    stores.redis.pool_reads();
     let services_ended = shutdown.child_token();
     let access = Arc::new(access);
     let routes = api::router(stores.clone(), access.clone())

@@ -3,7 +3,9 @@
 pub mod config;
 pub mod entry;
 pub mod failure;
+mod fit;
 mod health;
+mod incarnation;
 pub mod json;
 pub mod limits;
 mod locked;
@@ -21,5 +23,6 @@ mod stores;
 pub mod telemetry;
 pub mod template;
 
+pub use fit::Misfit;
 pub use locked::locked;
 pub use stores::{StoreError, Stores};

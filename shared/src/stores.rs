@@ -1,10 +1,14 @@
 //! The config and both stores: what every process and operation works with.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 use crate::{
     config::Config,
     entry::Entry,
+    fit::{Misfit, Standing},
     postgres::{Postgres, PostgresError, Tx, budgets, entries},
     redis::{Redis, RedisError},
 };
@@ -15,6 +19,8 @@ pub enum StoreError {
     Postgres(#[from] PostgresError),
     #[error(transparent)]
     Redis(#[from] RedisError),
+    #[error(transparent)]
+    Misfit(#[from] Misfit),
 }
 
 impl From<sqlx::Error> for StoreError {
@@ -29,6 +35,7 @@ impl StoreError {
         match self {
             Self::Postgres(error) => error.is_outage(),
             Self::Redis(error) => error.is_outage(),
+            Self::Misfit(_) => true,
         }
     }
 }
@@ -38,6 +45,7 @@ pub struct Stores {
     pub config: Arc<Config>,
     pub postgres: Postgres,
     pub redis: Redis,
+    pub(crate) standing: Arc<Mutex<Standing>>,
 }
 
 impl Stores {
@@ -51,14 +59,15 @@ impl Stores {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let fleet = &config.fleet;
         let postgres = Postgres::new(database_url, fleet.database_connections, fleet.lease.ttl())?;
-        let redis = Redis::new(redis_url, &fleet.prefix, fleet.lease.heartbeat())?;
-        Ok(Self { config, postgres, redis })
+        let incarnation = postgres.incarnation.clone();
+        let redis = Redis::new(redis_url, &fleet.prefix, fleet.lease.heartbeat(), incarnation)?;
+        Ok(Self { config, postgres, redis, standing: Arc::default() })
     }
 
     /// The same stores over one connection each, for light use on another runtime.
     pub fn apart(&self) -> Result<Self, StoreError> {
         let (postgres, redis) = (self.postgres.apart()?, self.redis.apart());
-        Ok(Self { config: self.config.clone(), postgres, redis })
+        Ok(Self { postgres, redis, ..self.clone() })
     }
 
     /// The names of each provider's tasks, `default` included.
@@ -71,7 +80,7 @@ impl Stores {
     }
 
     /// Makes Redis agree with these entries. Returns how many jobs it was lacking.
-    pub async fn apply(&self, entries: &[Entry]) -> Result<usize, RedisError> {
+    pub async fn apply(&self, entries: &[Entry]) -> Result<usize, StoreError> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for entry in entries {
             let group = (entry.due.is_some(), entry.task.as_str(), entry.is_closing());
@@ -79,19 +88,19 @@ impl Stores {
         }
         // Side by side, so that one Cluster shard that is down fails only its own.
         let mut applying = Vec::new();
-        for ((queued, task, _), jobs) in groups {
+        for (&(queued, task, _), jobs) in &groups {
             // A process that knows the task will find these in its rescan.
             let Some(provider) = self.config.tasks.get(task).map(|task| task.provider_name())
             else {
                 continue;
             };
-            applying.push(async move {
+            applying.push(self.as_holder(provider, move || async move {
                 if queued {
-                    return self.redis.push(provider, &jobs).await;
+                    return Ok(self.redis.push(provider, jobs).await?);
                 }
-                let members: Vec<_> = jobs.into_iter().map(|(_, member)| member).collect();
-                self.redis.remove(provider, &members).await.map(|()| 0)
-            });
+                let members: Vec<_> = jobs.iter().map(|(_, member)| member.clone()).collect();
+                Ok(self.redis.remove(provider, &members).await.map(|()| 0)?)
+            }));
         }
         futures_util::future::join_all(applying).await.into_iter().sum()
     }
@@ -121,8 +130,12 @@ impl Stores {
 
     /// Gives Redis the pauses, hold and spent quota that PostgreSQL has for a provider.
     pub async fn restore_budget(&self, provider: &str) -> Result<(), StoreError> {
-        let saved = budgets::load(&self.postgres, provider).await?;
-        Ok(self.redis.restore(provider, &saved).await?)
+        self.as_holder(provider, || async {
+            let from = self.postgres.incarnation();
+            let saved = budgets::load(&self.postgres, provider).await?;
+            Ok(self.redis.restore(provider, &saved, from).await?)
+        })
+        .await
     }
 
     /// Whether neither store has failed this process within a lease. Until then, an expired lease
@@ -132,14 +145,15 @@ impl Stores {
         self.postgres.health.is_up_for(lease) && self.redis.health.is_up_for(lease)
     }
 
-    /// Whether both stores answer, and the schema is there.
+    /// Whether both stores answer, and this process fits them.
     pub async fn ready(&self) -> Result<(), StoreError> {
         let (postgres, redis) = tokio::join!(self.postgres.ping(), self.redis.ping());
         postgres?;
-        Ok(redis?)
+        redis?;
+        self.still_fits().await
     }
 
-    /// Waits until both stores answer, and refuses those that cannot keep our promises.
+    /// Waits until both stores answer and fit, and refuses those that cannot keep our promises.
     pub async fn await_usable(&self) -> Result<(), StoreError> {
         let pause = || tokio::time::sleep(std::time::Duration::from_millis(500));
         while let Err(error) = self.redis.check_settings().await {
@@ -154,7 +168,7 @@ impl Stores {
             }
             pause().await;
         }
-        Ok(())
+        self.await_fit().await
     }
 }
 

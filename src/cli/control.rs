@@ -35,7 +35,7 @@ pub struct ResumeArgs {
 }
 
 pub async fn cancel(args: Runs, global: &Global) -> Result<(), Error> {
-    let (stores, actor) = (global.stores().await?, global.actor());
+    let (stores, actor) = (global.fitting_stores().await?, global.actor());
     let (mut cancelled, mut refusals) = (Vec::new(), Vec::new());
     if let Some(task) = &args.task {
         cancelled = operations::cancel_task(&stores, task, &actor).await?;
@@ -60,7 +60,7 @@ pub async fn cancel(args: Runs, global: &Global) -> Result<(), Error> {
 }
 
 pub async fn retry(args: Runs, global: &Global) -> Result<(), Error> {
-    let (stores, actor) = (global.stores().await?, global.actor());
+    let (stores, actor) = (global.fitting_stores().await?, global.actor());
     let (mut retried, mut refusals) = (Vec::new(), Vec::new());
     if let Some(task) = &args.task {
         retried = operations::retry_task(&stores, task, &actor).await?;
@@ -94,14 +94,19 @@ fn first_of(refusals: Vec<operations::OperationError>) -> Result<(), Error> {
 }
 
 pub async fn pause(args: PauseArgs, global: &Global) -> Result<(), Error> {
-    operations::pause(&global.stores().await?, &args.name, &global.actor()).await?;
+    operations::pause(&global.fitting_stores().await?, &args.name, &global.actor()).await?;
     say(format_args!("paused {}", args.name));
     Ok(())
 }
 
 pub async fn resume(args: ResumeArgs, global: &Global) -> Result<(), Error> {
-    operations::resume(&global.stores().await?, &args.name, args.clear_hold, &global.actor())
-        .await?;
+    operations::resume(
+        &global.fitting_stores().await?,
+        &args.name,
+        args.clear_hold,
+        &global.actor(),
+    )
+    .await?;
     say(format_args!("resumed {}", args.name));
     Ok(())
 }

@@ -36,7 +36,7 @@ pub struct Args {
 
 /// One transaction takes the whole input, so a bad line leaves nothing behind.
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let stores = global.stores().await?;
+    let stores = global.fitting_stores().await?;
     let task = stores.config.task(&args.task)?;
     let input: Box<dyn Read + Send> =
         match args.file.filter(|path| path.as_os_str() != "-") {

@@ -31,8 +31,16 @@ impl Global {
 
     /// For a command that needs a migrated database now.
     pub async fn stores(&self) -> Result<Stores, Error> {
-        let stores = self.unchecked_stores()?;
+        let mut stores = self.unchecked_stores()?;
+        stores.redis.pool_reads();
         stores.postgres.ping().await?;
+        Ok(stores)
+    }
+
+    /// For a command that changes things.
+    pub async fn fitting_stores(&self) -> Result<Stores, Error> {
+        let stores = self.stores().await?;
+        stores.require_fit().await?;
         Ok(stores)
     }
 

@@ -54,7 +54,7 @@ pub fn params(arguments: &[String], max_depth: usize) -> Result<Map, Error> {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let stores = global.stores().await?;
+    let stores = global.fitting_stores().await?;
     let task = stores.config.task(&args.task)?;
     let params = params(&args.params, stores.config.fleet.limits.depth)?;
     let run = NewRun::new(&stores.config, task, params)?.no_then(args.no_then).full(args.full);

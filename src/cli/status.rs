@@ -29,8 +29,12 @@ struct Status {
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let stores = global.stores().await?;
-    let (providers, workers) =
-        tokio::try_join!(reports::providers(&stores), reports::workers(&stores))?;
+    let (misfit, providers, workers) =
+        tokio::join!(stores.misfit(), reports::providers(&stores), reports::workers(&stores));
+    if let Some(misfit) = misfit {
+        tracing::warn!("{misfit}");
+    }
+    let (providers, workers) = (providers?, workers?);
     let status = Status {
         syncs: List::whole(all_syncs(&stores).await?),
         tasks: List::whole(reports::tasks(&stores).await?),

@@ -21,6 +21,7 @@ mod demo;
 mod exact_values;
 mod examples;
 mod faults;
+mod fit;
 mod football;
 mod guarantees;
 mod handlers;

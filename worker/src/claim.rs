@@ -92,6 +92,7 @@ async fn claim(
         limits: &queue.limits(),
         tasks,
     };
+    let incarnation = engine.stores.postgres.incarnation();
     let Claimed::Jobs { members, ask_again } = engine.stores.redis.claim(&claim).await? else {
         return Ok(None);
     };
@@ -120,7 +121,8 @@ async fn claim(
         take_turns(tasks);
         let is_full = jobs.len() == MAX_BATCH;
         drop(slots);
-        let starting = engine.jobs.spawn(start::start(engine.clone(), queue.clone(), uuid, jobs));
+        let starting =
+            engine.jobs.spawn(start::start(engine.clone(), queue.clone(), uuid, incarnation, jobs));
         // Slots that are freed meanwhile add up to one batch, rather than a round trip each.
         if !is_full {
             let _ = timeout(SLOW_START, starting).await;

@@ -75,6 +75,7 @@ pub async fn run(
 
     // Dropping the set ends these, however this function returns.
     let mut services = JoinSet::new();
+    services.spawn(engine.stores.clone().keep_fit());
     services.spawn(presence::stay(engine.clone()));
     services.spawn(presence::listen(engine.clone()));
     services.spawn(tally::serve(engine.clone()));

@@ -97,6 +97,7 @@ async fn readyz(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
         Ok(Ok(())) => None,
         Ok(Err(StoreError::Postgres(_))) => Some("PostgreSQL is not ready".into()),
         Ok(Err(StoreError::Redis(_))) => Some("Redis is not ready".into()),
+        Ok(Err(StoreError::Misfit(misfit))) => Some(misfit.to_string()),
         Err(_) => Some("a store does not answer".into()),
     })
 }

@@ -104,9 +104,17 @@ fn answer((job, token, due, wait, origin, started_at, call_key, params, detail, 
     }
 }
 
-pub async fn start(engine: Arc<Engine>, queue: Arc<Queue>, owner: Uuid, jobs: Vec<Unstarted>) {
+pub async fn start(
+    engine: Arc<Engine>,
+    queue: Arc<Queue>,
+    owner: Uuid,
+    incarnation: Arc<str>,
+    jobs: Vec<Unstarted>,
+) {
     let mut suspect = engine.suspect.clone().try_acquire_owned().ok();
-    let Some(rows) = ask_within_a_lease(&engine, owner, &jobs, suspect.is_some()).await else {
+    let Some(rows) =
+        ask_within_a_lease(&engine, owner, &incarnation, &jobs, suspect.is_some()).await
+    else {
         return give_up(&engine, &queue, owner, jobs).await;
     };
     let touched: Vec<_> = rows.iter().flat_map(|row| row.9.iter().flatten().copied()).collect();
@@ -133,14 +141,19 @@ pub async fn start(engine: Arc<Engine>, queue: Arc<Queue>, owner: Uuid, jobs: Ve
 async fn ask_within_a_lease(
     engine: &Engine,
     owner: Uuid,
+    incarnation: &str,
     jobs: &[Unstarted],
     take_suspect: bool,
 ) -> Option<Vec<Row>> {
     let fleet = &engine.stores.config.fleet;
     let ids: Vec<_> = jobs.iter().map(|job| job.held.lease.job).collect();
     let tasks: Vec<_> = jobs.iter().map(|job| job.known.task.name.as_str()).collect();
-    // Without its lease, a start would take the job away from whoever holds it now.
-    let leased = || jobs.iter().all(|job| job.held.lease.reason_to_stop().is_none());
+    // Without its lease, a start would take the job away from whoever holds it now. And in
+    // another incarnation of the database than it was claimed for, its id may be another job's.
+    let leased = || {
+        *engine.stores.postgres.incarnation() == *incarnation
+            && jobs.iter().all(|job| job.held.lease.reason_to_stop().is_none())
+    };
     let ask = async || {
         let query =
             sqlx::query_as("select * from syncfleet.start_jobs($1, $2, $3, $4, $5, $6, $7, $8)")

@@ -40,6 +40,7 @@ async fn readyz(State(stores): State<Stores>) -> Result<&'static str, Problem> {
         Ok(Ok(())) => return Ok("ok\n"),
         Ok(Err(StoreError::Postgres(_))) => "PostgreSQL",
         Ok(Err(StoreError::Redis(_))) => "Redis",
+        Ok(Err(StoreError::Misfit(misfit))) => return Err(Problem::unavailable(misfit)),
         Err(_) => "a store",
     };
     Err(Problem::unavailable(format!("{store} is unavailable")))

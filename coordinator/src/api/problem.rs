@@ -116,7 +116,7 @@ impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Postgres(error) => error.into(),
-            StoreError::Redis(error) => Self::unavailable(error),
+            StoreError::Redis(_) | StoreError::Misfit(_) => Self::unavailable(error),
         }
     }
 }

@@ -41,6 +41,7 @@ pub async fn run(stores: Stores, shutdown: CancellationToken) -> Result<(), Stor
     ];
     let schedulers = Scheduler::all(&stores).into_iter().map(|one| service::run("scheduler", one));
     let tracker = TaskTracker::new();
+    tracker.spawn(shutdown.clone().run_until_cancelled_owned(stores.clone().keep_fit()));
     for service in services.into_iter().chain(schedulers) {
         tracker.spawn(shutdown.clone().run_until_cancelled_owned(service));
     }

@@ -8,6 +8,7 @@ pub mod budgets;
 pub mod cancel;
 pub mod entries;
 mod error;
+pub(crate) mod identity;
 pub mod offers;
 pub mod pauses;
 mod pool;

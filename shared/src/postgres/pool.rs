@@ -13,8 +13,8 @@ use sqlx::{
 };
 use tokio::time::timeout;
 
-use super::PostgresError;
-use crate::health::Health;
+use super::{PostgresError, identity};
+use crate::{health::Health, incarnation::Incarnation};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CONFLICT_TRIES: u32 = 5;
@@ -43,6 +43,7 @@ pub struct Postgres {
     pool: Pool<Connector>,
     lease: Duration,
     pub(crate) health: Arc<Health>,
+    pub(crate) incarnation: Incarnation,
 }
 
 impl Postgres {
@@ -72,11 +73,17 @@ impl Postgres {
             .queue_mode(managed::QueueMode::Lifo)
             .build()
             .map_err(|_| PostgresError::Url)?;
-        Ok(Self { pool, lease, health })
+        Ok(Self { pool, lease, health, incarnation: Incarnation::default() })
     }
 
     pub(crate) fn apart(&self) -> Result<Self, PostgresError> {
-        Self::with(self.pool.manager().0.clone(), 1, self.lease, self.health.clone())
+        let apart = Self::with(self.pool.manager().0.clone(), 1, self.lease, self.health.clone())?;
+        Ok(Self { incarnation: self.incarnation.clone(), ..apart })
+    }
+
+    /// Changes when the database may have been replaced, before anything is asked of the new one.
+    pub fn incarnation(&self) -> Arc<str> {
+        self.incarnation.get()
     }
 
     pub fn is_up(&self) -> bool {
@@ -153,12 +160,31 @@ impl Postgres {
                 .await
                 .map_err(|_| PostgresError::Timeout)?
                 .map_err(PostgresError::Connect)?;
+            self.greet(&mut connection).await?;
             command(&mut connection, begin, CONNECT_TIMEOUT).await?;
             Ok(connection)
         };
         // Boxed, or every transaction's future would have room for a handshake.
         let connection = Box::pin(fresh).await.inspect_err(|error| self.note(error))?;
         Ok(Tx { connection, place, postgres: self.clone() })
+    }
+
+    /// Reads the incarnation again, in one statement. Behind a pooler it can change under us.
+    pub(crate) async fn revisit(&self) -> Result<(), PostgresError> {
+        if let Ok(mut place) = self.pool.get().await
+            && let Some(mut connection) = place.take()
+            && self.greet(&mut connection).await.is_ok()
+        {
+            *place = Some(connection);
+            return Ok(());
+        }
+        self.begin().await?.commit().await
+    }
+
+    async fn greet(&self, connection: &mut PgConnection) -> Result<(), PostgresError> {
+        let found = timeout(CONNECT_TIMEOUT, identity::incarnation(connection)).await;
+        self.incarnation.set(&found.map_err(|_| PostgresError::Timeout)??);
+        Ok(())
     }
 
     /// Runs one statement in a transaction of its own, again if it loses a deadlock.

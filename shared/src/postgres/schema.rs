@@ -29,6 +29,7 @@ const MIGRATIONS: &[Script] = scripts![
     "0006_matching",
     "0007_samples",
     "0008_revisions",
+    "0009_identity",
 ];
 
 /// Applied after the migrations. Views come last, because their locks make readers wait.

@@ -148,7 +148,7 @@ impl Address {
     }
 }
 
-fn node(text: &str, default_port: u16) -> Result<Node, RedisError> {
+pub fn node(text: &str, default_port: u16) -> Result<Node, RedisError> {
     let (host, port) = match text.rsplit_once(':') {
         Some((host, port)) if !text.ends_with(']') => {
             (host, port.parse().map_err(|_| invalid("a port must be a number up to 65535"))?)

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    sync::Arc,
     time::Duration,
 };
 
@@ -16,8 +17,8 @@ use super::{
 };
 use crate::limits::Limits;
 
-static ADMIT: Script = script!(" flags=allow-oom", "admit", "budget");
-static RESTORE: Script = script!(" flags=allow-oom", "restore", "budget");
+static ADMIT: Script = script!(" flags=allow-oom", "admit", "ours", "budget");
+static RESTORE: Script = script!(" flags=allow-oom", "restore", "ours", "budget");
 static INSPECT: Script = script!(" flags=no-writes", "inspect");
 
 /// Calls are spaced this much wider than the rate asks, since some travel faster than others.
@@ -197,7 +198,7 @@ impl Redis {
         let limits = limits_argument(limits);
         let reports = serde_json::to_string(reports).unwrap_or_default();
         let asks = serde_json::to_string(asks).unwrap_or_default();
-        let reply = self.run(&ADMIT, provider, |command| {
+        let reply = self.run_as_holder(&ADMIT, provider, |command| {
             command.arg(&limits).arg(millis(lease)).arg(worker).arg(batch).arg(&reports).arg(&asks);
         });
         let (verdict, answers): (String, Vec<(String, i64)>) = reply.await?;
@@ -211,16 +212,22 @@ impl Redis {
         Ok((verdict == "answered").then(|| answers.into_iter().map(admission).collect()))
     }
 
-    pub(crate) async fn restore(&self, provider: &str, saved: &str) -> Result<(), RedisError> {
-        let generation = self.link.generation().await?;
-        self.run::<()>(&RESTORE, provider, |command| _ = command.arg(saved)).await?;
-        crate::locked(&self.restored).insert(provider.to_owned(), generation);
+    /// `from` is the incarnation of the database before it was asked what it has saved.
+    pub(crate) async fn restore(
+        &self,
+        provider: &str,
+        saved: &str,
+        from: Arc<str>,
+    ) -> Result<(), RedisError> {
+        let (generation, _) = self.link.primary().await?;
+        self.run::<()>(&RESTORE, provider, |command| _ = command.arg(saved).arg(&*from)).await?;
+        crate::locked(&self.restored).insert(provider.to_owned(), (generation, from));
         Ok(())
     }
 
     pub(super) async fn is_restored(&self, provider: &str) -> Result<bool, RedisError> {
-        let generation = self.link.generation().await?;
-        Ok(crate::locked(&self.restored).get(provider) == Some(&generation))
+        let current = (self.link.primary().await?.0, self.incarnation.get());
+        Ok(crate::locked(&self.restored).get(provider) == Some(&current))
     }
 
     pub async fn inspect(&self, provider: &str, tasks: &[&str]) -> Result<Snapshot, RedisError> {

@@ -57,13 +57,14 @@ pub struct Link {
     generations: AtomicU64,
     /// The seed that carries the wake channel. Moves on when one fails.
     preferred: AtomicUsize,
-    health: Arc<Health>,
+    pub health: Arc<Health>,
 }
 
 impl Link {
-    /// Changes whenever the connection is replaced.
-    pub async fn generation(self: &Arc<Self>) -> Result<u64, RedisError> {
-        Ok(self.current().await.inspect_err(|error| self.health.failed(error))?.generation)
+    /// The connection's generation, which changes whenever it is replaced, and its node.
+    pub async fn primary(self: &Arc<Self>) -> Result<(u64, Node), RedisError> {
+        let current = self.current().await.inspect_err(|error| self.health.failed(error))?;
+        Ok((current.generation, current.node))
     }
 
     pub fn new(address: Address, timeout: Duration, health: Arc<Health>) -> Self {
@@ -96,7 +97,7 @@ impl Link {
             Err(error) => error,
         };
         let code = if let RedisError::Command(error) = &error { error.code() } else { None };
-        if code != Some("NOSCRIPT") {
+        if !matches!(code, Some("NOSCRIPT" | "UNHELD")) {
             self.health.failed(&error);
         }
         if matches!(code, None | Some("READONLY" | "MASTERDOWN" | "CLUSTERDOWN" | "NOAUTH")) {

@@ -4,10 +4,12 @@
 
 mod address;
 mod budget;
+mod holder;
 mod keys;
 mod leases;
 mod link;
 mod queue;
+mod reads;
 mod script;
 mod settings;
 mod wakes;
@@ -19,11 +21,12 @@ use std::{
 };
 
 pub use budget::{Admission, Ask, Budget, CallReport, Heard, QueueDepth, Snapshot, Spent};
+pub(crate) use holder::Holder;
 pub use queue::{Claim, Claimed, Due, Settlement, Whereabouts};
 pub use wakes::{Wake, Wakes};
 
-use self::{address::Address, keys::Keys, link::Link};
-use crate::health::Health;
+use self::{address::Address, keys::Keys, link::Link, reads::Reads};
+use crate::{health::Health, incarnation::Incarnation};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RedisError {
@@ -37,6 +40,8 @@ pub enum RedisError {
     NoPrimary(String),
     #[error("Redis did not answer in time")]
     Timeout,
+    #[error("the keys in Redis are not held by this database")]
+    Unheld,
     #[error("Redis: {0}")]
     Command(#[from] redis::RedisError),
 }
@@ -46,7 +51,7 @@ impl RedisError {
     pub fn is_outage(&self) -> bool {
         match self {
             Self::Url(_) | Self::MayEvict(_) => false,
-            Self::NoPrimary(_) | Self::Timeout => true,
+            Self::NoPrimary(_) | Self::Timeout | Self::Unheld => true,
             Self::Command(error) => {
                 error.kind() != redis::ErrorKind::AuthenticationFailed
                     && error.code() != Some("NOAUTH")
@@ -58,20 +63,36 @@ impl RedisError {
 #[derive(Clone)]
 pub struct Redis {
     link: Arc<Link>,
+    reads: Option<Arc<Reads>>,
     keys: Keys,
+    incarnation: Incarnation,
     pub(crate) health: Arc<Health>,
     /// For each provider, the connection on which its budget was last restored. Behind another
     /// connection, or after an error, there may be a replica that missed a pause or a hold.
-    restored: Arc<Mutex<HashMap<String, u64>>>,
+    restored: Arc<Mutex<HashMap<String, Restored>>>,
 }
 
+/// The link's generation, and the incarnation of the database that the budget came from.
+type Restored = (u64, Arc<str>);
+
 impl Redis {
-    pub fn new(url: &str, prefix: &str, heartbeat: Duration) -> Result<Self, RedisError> {
+    pub(crate) fn new(
+        url: &str,
+        prefix: &str,
+        heartbeat: Duration,
+        incarnation: Incarnation,
+    ) -> Result<Self, RedisError> {
         // A silent connection must be given up while there is time to renew on another.
         let timeout = heartbeat.clamp(Duration::from_secs(1), Duration::from_secs(3));
         let health = Arc::new(Health::new("Redis"));
-        let link = Link::new(Address::parse(url)?, timeout, health.clone());
-        Ok(Self { link: Arc::new(link), keys: Keys::new(prefix), health, restored: Arc::default() })
+        let link = Arc::new(Link::new(Address::parse(url)?, timeout, health.clone()));
+        let keys = Keys::new(prefix);
+        Ok(Self { link, reads: None, keys, incarnation, health, restored: Arc::default() })
+    }
+
+    /// From now on, reads go through a pool. A worker reads too little to need one.
+    pub fn pool_reads(&mut self) {
+        self.reads.get_or_insert_default();
     }
 
     pub(crate) fn apart(&self) -> Self {

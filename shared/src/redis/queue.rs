@@ -9,12 +9,13 @@ use super::{
 };
 use crate::{config::Priority, limits::Limits};
 
-static PUSH: Script = script!("", "push");
-static REMOVE: Script = script!(" flags=allow-oom", "remove", "locks");
-static CLAIM: Script = script!(" flags=allow-oom", "claim", "locks", "expired", "budget");
+static PUSH: Script = script!("", "push", "ours");
+static REMOVE: Script = script!(" flags=allow-oom", "remove", "ours", "locks");
+static CLAIM: Script = script!(" flags=allow-oom", "claim", "ours", "locks", "expired", "budget");
 static RENEW: Script = script!(" flags=allow-oom", "renew", "locks");
 static SETTLE: Script = script!(" flags=allow-oom", "settle", "locks", "budget");
-static RECOVER: Script = script!(" flags=allow-oom", "recover", "locks", "expired", "budget");
+static RECOVER: Script =
+    script!(" flags=allow-oom", "recover", "ours", "locks", "expired", "budget");
 static LIST: Script = script!(" flags=no-writes", "list");
 static LOCATE: Script = script!(" flags=no-writes", "locate");
 
@@ -73,14 +74,16 @@ impl Redis {
     pub async fn push(&self, provider: &str, jobs: &[(i64, String)]) -> Result<usize, RedisError> {
         let mut added = 0;
         for batch in jobs.chunks(BATCH) {
-            added += self.run::<usize>(&PUSH, provider, |command| _ = command.arg(batch)).await?;
+            added += self
+                .run_as_holder::<usize>(&PUSH, provider, |command| _ = command.arg(batch))
+                .await?;
         }
         Ok(added)
     }
 
     pub async fn remove(&self, provider: &str, members: &[String]) -> Result<(), RedisError> {
         for batch in members.chunks(BATCH) {
-            self.run::<()>(&REMOVE, provider, |command| _ = command.arg(batch)).await?;
+            self.run_as_holder::<()>(&REMOVE, provider, |command| _ = command.arg(batch)).await?;
         }
         Ok(())
     }
@@ -90,7 +93,7 @@ impl Redis {
             return Ok(Claimed::Unrestored);
         }
         let limits = limits_argument(claim.limits);
-        let reply = self.run(&CLAIM, claim.provider, |command| {
+        let reply = self.run_as_holder(&CLAIM, claim.provider, |command| {
             command.arg(claim.owner).arg(millis(claim.lease)).arg(millis(claim.busy_recheck));
             command.arg(claim.most.min(BATCH)).arg(&limits);
             for (task, priority) in claim.tasks {
@@ -138,7 +141,7 @@ impl Redis {
 
     /// Queues one batch of the jobs whose lease has expired. Returns how many.
     pub async fn recover(&self, provider: &str) -> Result<usize, RedisError> {
-        self.run(&RECOVER, provider, |_| ()).await
+        self.run_as_holder(&RECOVER, provider, |_| ()).await
     }
 
     /// One batch of a task's waiting jobs, from this place in its queues on.

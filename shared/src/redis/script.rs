@@ -6,6 +6,8 @@ use redis::{Cmd, FromRedisValue};
 
 use super::{Redis, RedisError};
 
+const READ_ONLY: &str = "#!lua flags=no-writes";
+
 pub struct Script {
     source: &'static str,
     hash: OnceLock<String>,
@@ -49,14 +51,39 @@ impl Redis {
         };
         let hash =
             script.hash.get_or_init(|| redis::Script::new(script.source).get_hash().to_owned());
-        let reply = match self.link.query(&command("EVALSHA", hash)).await {
+        let reads = self.reads.as_ref().filter(|_| script.source.starts_with(READ_ONLY));
+        let send = async |command: Cmd| match reads {
+            // Boxed, or every transition's future would have room for a pool's.
+            Some(reads) => Box::pin(reads.query(&self.link, provider, &command)).await,
+            None => self.link.query(&command).await,
+        };
+        let reply = match send(command("EVALSHA", hash)).await {
             // Unlike SCRIPT LOAD, EVAL needs only the one node of a Cluster.
             Err(RedisError::Command(error)) if error.code() == Some("NOSCRIPT") => {
-                self.link.query(&command("EVAL", script.source)).await
+                send(command("EVAL", script.source)).await
             }
             reply => reply,
         };
+        let reply = reply.map_err(|error| match error {
+            RedisError::Command(error) if error.code() == Some("UNHELD") => RedisError::Unheld,
+            error => error,
+        });
         reply.inspect_err(|_| _ = crate::locked(&self.restored).remove(provider))
+    }
+
+    /// Runs a script that includes `ours`, and so touches nothing unless our database holds the keys.
+    pub(super) async fn run_as_holder<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        provider: &str,
+        arguments: impl Fn(&mut Cmd),
+    ) -> Result<T, RedisError> {
+        let incarnation = self.incarnation.get();
+        self.run(script, provider, |command| {
+            arguments(command);
+            command.arg(&*incarnation);
+        })
+        .await
     }
 }
 

@@ -133,10 +133,9 @@ async fn redis_loses_a_queued_job(rescan: &str) -> Rig {
     let provider = Provider::start(|call| async move { accept(&call) }).await;
     let mut rig = Rig::new(provider, Database::create().await, &[("RESCAN", rescan)]).await;
     rig.add(Role::Coordinator).await;
-    // With no worker, only the coordinator's first rescan can have made these.
-    let budgets = ["KEYS", "syncfleet:*:budget"];
-    eventually("a rescan", async || rig.fleet.redis::<Vec<String>>(&budgets).await.len() == 3)
-        .await;
+    // With no worker, only the coordinator's first rescan can have restored it.
+    let restored = ["HEXISTS", "syncfleet:{bank}:budget", "restored_at"];
+    eventually("a rescan", async || rig.fleet.redis::<bool>(&restored).await).await;
     charge(&rig, 1).await;
     let queued = ["ZCARD", "syncfleet:{bank}:queue:charge"];
     eventually("the job", async || rig.fleet.redis::<i64>(&queued).await == 1).await;

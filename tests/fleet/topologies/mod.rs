@@ -3,4 +3,5 @@
 mod authority;
 mod engine;
 mod failover;
+mod reads;
 mod servers;

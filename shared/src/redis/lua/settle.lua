@@ -11,8 +11,8 @@ local freed, changed = {}, false
 for n, job in ipairs(jobs) do
   local owner, due = ARGV[3 * n - 1], ARGV[3 * n]
   local mine = owner_in(leases[n]) == owner
-  -- With no lease at all, Redis has lost the job or has already put it back.
-  if due ~= '' and (mine or not leases[n]) then
+  -- With no lease at all, Redis has lost the job or has already put it back, unless it was a stray.
+  if due ~= '' and (mine or not leases[n] and redis.call('SISMEMBER', strays_key, job) == 0) then
     if due:sub(1, 1) == '+' then due = now + tonumber(due) end
     redis.call('ZADD', queue_of(job), due, job)
     changed = true

@@ -14,7 +14,6 @@ local function read_budget()
   local fields, budget = redis.call('HGETALL', budget_key), {}
   for i = 1, #fields, 2 do budget[fields[i]] = fields[i + 1] end
   if budget.layout == LAYOUT then return budget end
-  if budget.layout then error('these keys have layout ' .. budget.layout .. ': upgrade syncfleet') end
 end
 
 local function number(budget, field) return tonumber(budget[field]) or 0 end

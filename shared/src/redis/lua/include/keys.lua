@@ -9,6 +9,7 @@ local wake_channel = base:match('^(.*):{') .. ':wake'
 
 local running_key = base .. 'running'
 local owners_key = base .. 'owners'
+local strays_key = base .. 'strays'
 local calls_key = base .. 'calls'
 local line_key = base .. 'line'
 local line_expiry_key = base .. 'line-expiry'
