@@ -7,7 +7,7 @@ const EVERYWHERE: [&str; 4] = ["params", "run_id", "started_at", "idempotency_ke
 const IN_SQL: [&str; 4] = ["status", "result", "usage", "error"];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Site {
     Request,
     Column,
     /// SQL that runs for each page of each part.
@@ -37,55 +37,54 @@ impl Task {
         all
     }
 
-    fn uses(&self) -> Vec<(String, Place, &str)> {
+    fn uses(&self) -> Vec<(String, Site, &str)> {
         let mut templates = Vec::new();
-        let mut values: Vec<(String, Place, &JsonTemplate)> = Vec::new();
-        templates.extend(self.lock.iter().map(|lock| ("lock".to_owned(), Place::Lock, lock)));
+        let mut values: Vec<(String, Site, &JsonTemplate)> = Vec::new();
+        templates.extend(self.lock.iter().map(|lock| ("lock".to_owned(), Site::Lock, lock)));
         if let Some(request) = self.request() {
-            let place = Place::Request;
-            templates.push(("path".into(), place, &request.path));
+            let site = Site::Request;
+            templates.push(("path".into(), site, &request.path));
             templates
-                .extend(request.headers.iter().map(|(k, v)| (format!("headers.{k}"), place, v)));
-            values.extend(request.query.iter().map(|(k, v)| (format!("query.{k}"), place, v)));
+                .extend(request.headers.iter().map(|(k, v)| (format!("headers.{k}"), site, v)));
+            values.extend(request.query.iter().map(|(k, v)| (format!("query.{k}"), site, v)));
             values.extend(request.body.iter().map(|body| match body {
-                Body::Json(body) => ("json".into(), place, body),
-                Body::Form(body) => ("form".into(), place, body),
+                Body::Json(body) => ("json".into(), site, body),
+                Body::Form(body) => ("form".into(), site, body),
             }));
         }
         for (name, column) in self.upsert.iter().flat_map(|upsert| &upsert.columns) {
             if let Column::Template(value) = column {
-                values.push((format!("upsert.columns.{name}"), Place::Column, value));
+                values.push((format!("upsert.columns.{name}"), Site::Column, value));
             }
         }
-        for (key, place, value) in values {
-            templates
-                .extend(value.templates().into_iter().map(|found| (key.clone(), place, found)));
+        for (key, site, value) in values {
+            templates.extend(value.templates().into_iter().map(|found| (key.clone(), site, found)));
         }
         let mut uses = Vec::new();
-        for (key, place, template) in templates {
-            uses.extend(template.names().map(|name| (key.clone(), place, name)));
+        for (key, site, template) in templates {
+            uses.extend(template.names().map(|name| (key.clone(), site, name)));
         }
         for (key, sql) in self.statements() {
-            let place = if key.starts_with("sql.") {
-                Place::PageSql
+            let site = if key.starts_with("sql.") {
+                Site::PageSql
             } else if self.each.is_some() || key.starts_with("on_failure") {
-                Place::LoneSql
+                Site::LoneSql
             } else {
-                Place::RunSql
+                Site::RunSql
             };
-            uses.extend(sql.names().iter().map(|name| (key.clone(), place, name.as_str())));
+            uses.extend(sql.names().iter().map(|name| (key.clone(), site, name.as_str())));
         }
         uses
     }
 
     /// Why a built-in name can have no value in this task.
-    fn lacks(&self, name: &str, place: Place) -> Option<&'static str> {
-        let in_sql = matches!(place, Place::PageSql | Place::RunSql | Place::LoneSql);
+    fn lacks(&self, name: &str, site: Site) -> Option<&'static str> {
+        let in_sql = matches!(site, Site::PageSql | Site::RunSql | Site::LoneSql);
         match name {
-            "page" | "cursor" | "watermark" if place == Place::LoneSql => {
+            "page" | "cursor" | "watermark" if site == Site::LoneSql => {
                 Some("only a job that fetches pages has")
             }
-            "run_id" | "started_at" | "idempotency_key" | "previous" if place == Place::Lock => {
+            "run_id" | "started_at" | "idempotency_key" | "previous" if site == Site::Lock => {
                 Some("a lock cannot use")
             }
             "page" | "cursor" if self.paging.is_none() => Some("needs `paging`"),
@@ -98,16 +97,16 @@ impl Task {
         }
     }
 
-    fn known_names(&self, place: Place) -> Vec<&str> {
+    fn known_names(&self, site: Site) -> Vec<&str> {
         let mut known = Vec::from_iter(self.params.iter().map(String::as_str).chain(EVERYWHERE));
         let optional = ["page", "cursor", "watermark", "previous"];
-        known.extend(optional.into_iter().filter(|name| self.lacks(name, place).is_none()));
-        match place {
-            Place::Column => known.push("row"),
-            Place::PageSql | Place::RunSql | Place::LoneSql => {
+        known.extend(optional.into_iter().filter(|name| self.lacks(name, site).is_none()));
+        match site {
+            Site::Column => known.push("row"),
+            Site::PageSql | Site::RunSql | Site::LoneSql => {
                 known.extend(IN_SQL.into_iter().chain(["rows"]))
             }
-            Place::Request | Place::Lock => {}
+            Site::Request | Site::Lock => {}
         }
         known
     }
@@ -118,14 +117,14 @@ impl Config {
     /// them, any name that the text of `each` could produce passes.
     pub fn unknown_names(&self, task: &Task, each_columns: Option<&[String]>) -> Vec<Problem> {
         let mut problems = Vec::new();
-        for (key, place, name) in task.uses() {
-            let mut known = task.known_names(place);
+        for (key, site, name) in task.uses() {
+            let mut known = task.known_names(site);
             let each = task
                 .each
                 .as_ref()
-                .filter(|_| !matches!(place, Place::RunSql | Place::LoneSql | Place::Lock));
+                .filter(|_| !matches!(site, Site::RunSql | Site::LoneSql | Site::Lock));
             known.extend(each.and(each_columns).into_iter().flatten().map(String::as_str));
-            let message = if let Some(reason) = task.lacks(name, place) {
+            let message = if let Some(reason) = task.lacks(name, site) {
                 format!(
                     "`{name}` is a built-in name that {reason}; a param of that name is in `params`"
                 )

@@ -1,4 +1,4 @@
-//! Asks PostgreSQL which type each bind's place wants.
+//! Asks PostgreSQL which type each bind's site wants.
 //!
 //! Most statements need one question. Where the server cannot tell (`:a is null`, `:a + :b`,
 //! `unnest(:ids)`), binds are *pinned*, one at a time, to a type that suits their value.
@@ -15,7 +15,7 @@ use super::{
     wrong,
 };
 
-/// The built-in names that are jsonb unless their place wants something else.
+/// The built-in names that are jsonb unless their site wants something else.
 const JSONB_NAMES: [&str; 4] = ["rows", "result", "usage", "error"];
 
 // PostgreSQL does not say where such a function failed, so their arguments are pinned up front.
@@ -27,8 +27,8 @@ const FUNCTIONS_OF_ARRAYS: [&str; 3] = ["array_length", "array_to_string", "card
 pub(super) struct Probe {
     sql: String,
     pub parameters: Vec<Parameter>,
-    /// The parameter at each of the statement's places.
-    pub at_place: Vec<usize>,
+    /// The parameter at each of the statement's sites.
+    pub at_site: Vec<usize>,
 }
 
 #[derive(Debug)]
@@ -66,7 +66,7 @@ pub(super) async fn infer(
     shapes: &[Shape],
 ) -> Result<(Probe, Description), SqlError> {
     conn.execute("savepoint syncfleet_probe").await?;
-    let mut probe = Probe::new(statement, shapes, Numbering::ByPlace);
+    let mut probe = Probe::new(statement, shapes, Numbering::BySite);
     let mut answer = probe.solve(conn).await?;
     if answer.as_ref().is_err_and(Fault::wants_equal_expressions) {
         probe = Probe::new(statement, shapes, Numbering::ByName);
@@ -81,23 +81,23 @@ pub(super) async fn infer(
 
 #[derive(PartialEq)]
 enum Numbering {
-    /// Lets one name have a different type in each place.
-    ByPlace,
+    /// Lets one name have a different type in each site.
+    BySite,
     /// Lets `group by f(:a)` match `select f(:a)`.
     ByName,
 }
 
 impl Probe {
     fn new(statement: &Statement, shapes: &[Shape], numbering: Numbering) -> Self {
-        let mut probe = Self { sql: String::new(), parameters: Vec::new(), at_place: Vec::new() };
-        for (index, place) in statement.places.iter().enumerate() {
-            probe.sql.push_str(&place.before);
-            let earlier = probe.parameters.iter().position(|known| known.name == place.name);
+        let mut probe = Self { sql: String::new(), parameters: Vec::new(), at_site: Vec::new() };
+        for (index, site) in statement.sites.iter().enumerate() {
+            probe.sql.push_str(&site.before);
+            let earlier = probe.parameters.iter().position(|known| known.name == site.name);
             let number = earlier.filter(|_| numbering == Numbering::ByName).unwrap_or_else(|| {
                 let mut parameter = Parameter {
-                    name: place.name,
-                    shape: shapes[place.name],
-                    prefers_jsonb: JSONB_NAMES.contains(&statement.names[place.name].as_str()),
+                    name: site.name,
+                    shape: shapes[site.name],
+                    prefers_jsonb: JSONB_NAMES.contains(&statement.names[site.name].as_str()),
                     position: probe.sql.chars().count() + 1,
                     pin: None,
                 };
@@ -106,7 +106,7 @@ impl Probe {
                 probe.parameters.len() - 1
             });
             probe.sql.push_str(&format!(" ${} ", number + 1));
-            probe.at_place.push(number);
+            probe.at_site.push(number);
         }
         probe.sql.push_str(&statement.tail);
         // For whoever finds a refused probe in the server's log.
@@ -237,13 +237,13 @@ impl Parameter {
         [jsonb, self.shape.types()].concat()
     }
 
-    /// The type that the SQL around a place gives away.
-    fn evident_type(&self, statement: &Statement, place: usize) -> Option<Oid> {
-        let after = statement.after(place).trim_start();
+    /// The type that the SQL around a site gives away.
+    fn evident_type(&self, statement: &Statement, site: usize) -> Option<Oid> {
+        let after = statement.after(site).trim_start();
         if after.starts_with("->") || after.starts_with("#>") {
             return Some(JSONB);
         }
-        let function = statement.opened_by(place).filter(|_| after.starts_with([')', ',']))?;
+        let function = statement.opened_by(site).filter(|_| after.starts_with([')', ',']))?;
         if FUNCTIONS_OF_ANYTHING.contains(&function.as_str()) {
             self.candidates().first().copied()
         } else if FUNCTIONS_OF_ARRAYS.contains(&function.as_str()) {

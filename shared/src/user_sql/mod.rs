@@ -1,6 +1,6 @@
 //! The user's SQL: one statement, with `:name` binds.
 //!
-//! A bind takes the type that PostgreSQL infers for its place. Its value travels as text and is
+//! A bind takes the type that PostgreSQL infers for its site. Its value travels as text and is
 //! cast by the server, so any type works, an extension's too. Every function here needs a
 //! connection that is inside a transaction and caches no statements.
 
@@ -9,8 +9,8 @@ mod doubts;
 mod error;
 mod infer;
 mod parse;
-mod plan;
 mod shape;
+mod typed;
 mod types;
 
 use std::sync::Arc;
@@ -27,7 +27,7 @@ pub use self::{
 };
 use self::{
     parse::Statement,
-    plan::{Plan, Plans},
+    typed::{Typed, Typings},
 };
 use crate::{
     model::failure::Failure,
@@ -42,7 +42,7 @@ use crate::{
 pub struct Sql {
     source: String,
     statement: Statement,
-    plans: Arc<Plans>,
+    typings: Arc<Typings>,
     doubts: Arc<Doubts>,
 }
 
@@ -53,7 +53,7 @@ impl Sql {
         Ok(Self {
             source: source.to_owned(),
             statement,
-            plans: Arc::default(),
+            typings: Arc::default(),
             doubts: Arc::default(),
         })
     }
@@ -80,13 +80,13 @@ impl Sql {
         context: &Context,
     ) -> Result<(), SqlError> {
         let values = self.values(context)?;
-        let plan = self.plans.get(conn, &self.statement, &values).await?;
+        let typed = self.typings.get(conn, &self.statement, &values).await?;
         let query = sqlx::query_with(
-            AssertSqlSafe(Arc::clone(&plan.sql)),
-            plan.arguments(&values, &self.doubts)?,
+            AssertSqlSafe(Arc::clone(&typed.sql)),
+            typed.arguments(&values, &self.doubts)?,
         );
         let outcome = query.persistent(false).execute(conn).await;
-        outcome.map(drop).map_err(|error| plan.explain(error, &values))
+        outcome.map(drop).map_err(|error| typed.explain(error, &values))
     }
 
     /// The query's first `limit` rows, as JSON objects.
@@ -118,7 +118,7 @@ impl Sql {
     /// Has PostgreSQL check the statement without running it. Gives the names of its columns.
     pub async fn verify(&self, conn: &mut PgConnection) -> Result<Vec<String>, SqlError> {
         let unknown = vec![&Value::Null; self.names().len()];
-        Ok(Plan::new(conn, &self.statement, &unknown).await?.columns)
+        Ok(Typed::new(conn, &self.statement, &unknown).await?.columns)
     }
 
     async fn stream(
@@ -129,16 +129,18 @@ impl Sql {
         mut each: impl FnMut(Map) -> Result<(), Failure> + Send,
     ) -> Result<(), SqlError> {
         let values = self.values(context)?;
-        let plan = self.plans.get(conn, &self.statement, &values).await?;
+        let typed = self.typings.get(conn, &self.statement, &values).await?;
         // Unlike a subquery, a CTE may also be an `update … returning`.
         let sql = format!(
             "with syncfleet_rows as ({}) \
              select row_to_json(syncfleet_rows.*)::text from syncfleet_rows limit {limit}",
-            plan.sql
+            typed.sql
         );
-        let query = sqlx::query_with(AssertSqlSafe(sql), plan.arguments(&values, &self.doubts)?);
+        let query = sqlx::query_with(AssertSqlSafe(sql), typed.arguments(&values, &self.doubts)?);
         let mut rows = query.persistent(false).fetch(conn);
-        while let Some(row) = rows.try_next().await.map_err(|error| plan.explain(error, &values))? {
+        while let Some(row) =
+            rows.try_next().await.map_err(|error| typed.explain(error, &values))?
+        {
             match json::parse_stored(row.try_get(0)?) {
                 Ok(Value::Object(columns)) => each(columns)?,
                 Ok(_) => return Err(wrong("the query gave something other than a row").into()),

@@ -8,15 +8,15 @@ const TRANSACTION_CONTROL: [&str; 6] = ["abort", "begin", "commit", "end", "roll
 pub(super) struct Statement {
     /// Each name once, in order of appearance.
     pub names: Vec<String>,
-    pub places: Vec<Place>,
-    /// The SQL after the last place.
+    pub sites: Vec<Site>,
+    /// The SQL after the last site.
     pub tail: String,
 }
 
 /// One appearance of a name.
 #[derive(Clone, Debug)]
-pub(super) struct Place {
-    /// The SQL since the previous place.
+pub(super) struct Site {
+    /// The SQL since the previous site.
     pub before: String,
     /// Its index in `names`.
     pub name: usize,
@@ -77,7 +77,7 @@ impl Statement {
             statement.tail.push_str(&blank);
             blank.clear();
             match token {
-                Token::Bind => statement.add_place(&text[1..]),
+                Token::Bind => statement.add_site(&text[1..]),
                 _ => statement.tail.push_str(text),
             }
             previous = Some(token);
@@ -88,22 +88,22 @@ impl Statement {
         }
     }
 
-    fn add_place(&mut self, name: &str) {
+    fn add_site(&mut self, name: &str) {
         let name = self.names.iter().position(|known| known == name).unwrap_or_else(|| {
             self.names.push(name.to_owned());
             self.names.len() - 1
         });
-        self.places.push(Place { before: std::mem::take(&mut self.tail), name });
+        self.sites.push(Site { before: std::mem::take(&mut self.tail), name });
     }
 
-    /// The SQL between a place and the next.
-    pub fn after(&self, place: usize) -> &str {
-        self.places.get(place + 1).map_or(&self.tail, |next| &next.before)
+    /// The SQL between a site and the next.
+    pub fn after(&self, site: usize) -> &str {
+        self.sites.get(site + 1).map_or(&self.tail, |next| &next.before)
     }
 
-    /// The word, in lower case, whose parenthesis opens right before a place.
-    pub fn opened_by(&self, place: usize) -> Option<String> {
-        let before = self.places.get(place)?.before.trim_end().strip_suffix('(')?.trim_end();
+    /// The word, in lower case, whose parenthesis opens right before a site.
+    pub fn opened_by(&self, site: usize) -> Option<String> {
+        let before = self.sites.get(site)?.before.trim_end().strip_suffix('(')?.trim_end();
         before.rsplit(|c| !is_name_part(c)).next().map(str::to_lowercase)
     }
 }
@@ -208,8 +208,8 @@ mod tests {
 
     /// The statement with each bind shown as `<name>`.
     fn marked(source: &str) -> String {
-        let Statement { names, places, tail } = Statement::parse(source).unwrap();
-        let marked = places.iter().map(|place| format!("{}<{}>", place.before, names[place.name]));
+        let Statement { names, sites, tail } = Statement::parse(source).unwrap();
+        let marked = sites.iter().map(|site| format!("{}<{}>", site.before, names[site.name]));
         marked.collect::<String>() + &tail
     }
 

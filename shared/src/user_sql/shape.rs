@@ -1,4 +1,4 @@
-//! The types that a value suggests for a place where PostgreSQL infers none.
+//! The types that a value suggests for a site where PostgreSQL infers none.
 
 use serde_json::Value;
 use sqlx::postgres::types::Oid;

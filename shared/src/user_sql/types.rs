@@ -12,21 +12,21 @@ use crate::value::{
 
 /// Follows each type through domains and one array to the type underneath.
 const LOOK_UP: &str = "
-    with recursive layer (place, depth, oid, modifier, in_array) as (
-        select place, 0, oid, modifier, false
-        from unnest($1::oid[], $2::int[]) with ordinality as asked (oid, modifier, place)
+    with recursive layer (n, depth, oid, modifier, in_array) as (
+        select n, 0, oid, modifier, false
+        from unnest($1::oid[], $2::int[]) with ordinality as asked (oid, modifier, n)
       union all
-        select place, depth + 1, case typtype when 'd' then typbasetype else typelem end,
+        select n, depth + 1, case typtype when 'd' then typbasetype else typelem end,
                greatest(modifier, typtypmod), in_array or typtype <> 'd'
         from layer join pg_catalog.pg_type using (oid)
         where typtype = 'd' or typcategory = 'A' and not in_array
     )
-    select distinct on (place)
+    select distinct on (n)
            format_type(oid, -1), format_type(oid, modifier), typcategory = 'S', in_array
     from layer join pg_catalog.pg_type using (oid)
-    order by place, depth desc";
+    order by n, depth desc";
 
-/// The type that text is cast to on its way into a column or a bind's place.
+/// The type that text is cast to on its way into a column or a bind's site.
 ///
 /// It has no length and no domain. An explicit cast to `varchar(3)` would cut a longer value
 /// short, while the assignment that follows refuses it.
@@ -93,8 +93,8 @@ impl Type {
         let scale = self.modified_name.strip_prefix("numeric(").and_then(|modifier| {
             modifier.strip_suffix(')')?.split_once(',')?.1.parse::<usize>().ok()
         });
-        let places = || spelled.split_once('.').map_or(0, |(_, f)| f.trim_end_matches('0').len());
-        scale.is_some_and(|scale| places() > scale)
+        let decimals = || spelled.split_once('.').map_or(0, |(_, f)| f.trim_end_matches('0').len());
+        scale.is_some_and(|scale| decimals() > scale)
     }
 
     /// The text that PostgreSQL reads as `value`, or `None` for NULL.

@@ -13,8 +13,8 @@ use super::{
     Reply, Request,
     classify::{Ruling, apply_rules, default_category, is_uncertain},
     refusal::refusal,
-    reply::{self, excerpt},
-    retry_after,
+    reply, retry_after,
+    text::excerpt,
 };
 
 const MAX_REDIRECTS: u8 = 10;

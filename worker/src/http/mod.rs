@@ -20,6 +20,7 @@ mod reply;
 mod request;
 mod retry_after;
 mod sign;
+mod text;
 mod trail;
 mod transport;
 

@@ -23,8 +23,8 @@ use super::{
     encode::{escape, push_pair},
     redact::Redactor,
     refusal::header,
-    reply::{excerpt, number},
     retry_after,
+    text::{excerpt, number},
     transport::Transport,
 };
 

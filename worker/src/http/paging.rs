@@ -19,7 +19,7 @@ use super::{
     Reply, link,
     redact::{Masked, Redactor},
     refusal::refusal,
-    reply::number,
+    text::number,
     trail::{Trail, fingerprint, sample},
 };
 

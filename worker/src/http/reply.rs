@@ -9,9 +9,7 @@ use syncfleet_shared::{
     value::json,
 };
 
-use super::outgoing::Sent;
-
-const MAX_EXCERPT_CHARS: usize = 500;
+use super::{outgoing::Sent, text::number};
 
 /// A reply that the task accepts.
 pub struct Reply {
@@ -94,21 +92,4 @@ pub fn result(spec: &ResultSpec, body: &Value, max_depth: usize) -> Result<Value
         schema.check(&result).map_err(|why| format!("the result fails its schema ({why})"))?;
     }
     Ok(result)
-}
-
-/// A number, also when the provider quotes it.
-pub fn number(value: &Value) -> Option<f64> {
-    match &*json::plain(value) {
-        Value::String(text) => text.trim().parse().ok().filter(|number: &f64| number.is_finite()),
-        other => other.as_f64(),
-    }
-}
-
-/// The start of some text, on one line.
-pub fn excerpt(text: &str) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty());
-    let mut characters = words.flat_map(|word| [" ", word]).skip(1).flat_map(str::chars);
-    let mut excerpt: String = characters.by_ref().take(MAX_EXCERPT_CHARS).collect();
-    excerpt.extend(characters.next().map(|_| '…'));
-    excerpt
 }

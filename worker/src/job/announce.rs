@@ -23,7 +23,7 @@ pub async fn announce(stores: &Stores, input: &Input, event: Event, committed: &
     let news = async {
         stores.announce_jobs(&committed.touched).await;
         if let Some(scope) = input.start.detail.scope.as_ref().filter(|_| unheard)
-            && let Ok(holder) = entries::of_slot(&stores.postgres, scope).await
+            && let Ok(holder) = entries::of_turn(&stores.postgres, scope).await
         {
             stores.announce(&holder).await;
         }

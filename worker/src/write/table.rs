@@ -22,10 +22,10 @@ const ATTRIBUTES: &str = "
 const DETAILS: &str = r#"
     select typname::text,
            case when collisdeterministic then '"C"' else c.oid::regcollation::text end
-    from unnest($1::oid[], $2::oid[]) with ordinality as asked (type, collation_id, place)
+    from unnest($1::oid[], $2::oid[]) with ordinality as asked (type, collation_id, ordinal)
     join pg_catalog.pg_type t on t.oid = asked.type
     left join pg_catalog.pg_collation c on c.oid = asked.collation_id
-    order by place"#;
+    order by ordinal"#;
 
 /// A table as the catalog has it now.
 #[derive(PartialEq)]
@@ -59,8 +59,8 @@ pub(super) struct Target {
     /// The name of its type, which may be a domain.
     pub declared: String,
     pub is_key: bool,
-    /// Its place in the table.
-    place: usize,
+    /// Its position in the table.
+    ordinal: usize,
     collation: Option<String>,
 }
 
@@ -84,7 +84,7 @@ impl Definition {
         Ok(Self { name: first.try_get(0)?, attributes: attributes.collect::<sqlx::Result<_>>()? })
     }
 
-    fn place_of(&self, column: &str) -> Result<usize, Failure> {
+    fn ordinal_of(&self, column: &str) -> Result<usize, Failure> {
         let names = || self.attributes.iter().map(|attribute| attribute.name.as_str());
         let find = |wanted: String| names().position(|name| name == wanted);
         find(exact(column)).or_else(|| find(folded(column))).ok_or_else(|| {
@@ -100,12 +100,12 @@ impl Table {
         definition: Definition,
         upsert: &Upsert,
     ) -> Result<Self, SqlError> {
-        let places = upsert.columns.iter().map(|(name, _)| definition.place_of(name));
-        let places = places.collect::<Result<Vec<_>, _>>()?;
-        let keys = upsert.key.iter().map(|name| definition.place_of(name));
+        let ordinals = upsert.columns.iter().map(|(name, _)| definition.ordinal_of(name));
+        let ordinals = ordinals.collect::<Result<Vec<_>, _>>()?;
+        let keys = upsert.key.iter().map(|name| definition.ordinal_of(name));
         let keys = keys.collect::<Result<Vec<_>, _>>()?;
 
-        let attributes: Vec<_> = places.iter().map(|&at| &definition.attributes[at]).collect();
+        let attributes: Vec<_> = ordinals.iter().map(|&at| &definition.attributes[at]).collect();
         let types: Vec<_> = attributes.iter().map(|a| (a.type_id, a.modifier)).collect();
         let casts = Type::look_up(conn, types).await?;
         let details: Vec<(String, Option<String>)> = sqlx::query_as(DETAILS)
@@ -115,10 +115,10 @@ impl Table {
             .fetch_all(conn)
             .await?;
 
-        let targets = places.into_iter().zip(casts).zip(details);
-        let targets = targets.map(|((place, cast), (declared, collation))| {
-            let name = definition.attributes[place].name.clone();
-            Target { name, cast, declared, is_key: keys.contains(&place), place, collation }
+        let targets = ordinals.into_iter().zip(casts).zip(details);
+        let targets = targets.map(|((ordinal, cast), (declared, collation))| {
+            let name = definition.attributes[ordinal].name.clone();
+            Target { name, cast, declared, is_key: keys.contains(&ordinal), ordinal, collation }
         });
         let targets: Vec<_> = targets.collect();
         Ok(Self { statement: statement(&definition.name, &targets).into(), definition, targets })
@@ -146,7 +146,7 @@ impl Target {
 fn statement(table: &str, targets: &[Target]) -> String {
     let all: Vec<_> = (1..).zip(targets).collect();
     let (mut keys, others): (Vec<_>, Vec<_>) = all.iter().partition(|(_, target)| target.is_key);
-    keys.sort_by_key(|(_, target)| target.place);
+    keys.sort_by_key(|(_, target)| target.ordinal);
 
     let names = |columns, prefix: &str| list(columns, |_, t| format!("{prefix}{}", quote(&t.name)));
     let on_conflict = if others.is_empty() {
@@ -161,8 +161,8 @@ fn statement(table: &str, targets: &[Target]) -> String {
     format!(
         "insert into {table} as stored ({columns}) \
          select distinct on ({key}) {values} \
-         from unnest({arrays}) with ordinality as page ({inputs}, place) \
-         order by {key}, place desc \
+         from unnest({arrays}) with ordinality as page ({inputs}, ordinal) \
+         order by {key}, ordinal desc \
          on conflict ({key_columns}) do {on_conflict}",
         columns = names(&all, ""),
         key = list(&keys, |number, target| target.as_key(number)),

@@ -4,17 +4,18 @@
 //! budget of `default` speaks for the whole prefix. A new incarnation of the holder takes the keys
 //! over, and fills the queues anew.
 
+mod standing;
 mod verdict;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
+    collections::{BTreeMap, HashSet},
     time::{Duration, Instant},
 };
 
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
+pub(crate) use self::standing::Standing;
 pub use self::verdict::Misfit;
 use self::verdict::{Rivals, judge_keys};
 use crate::{
@@ -37,15 +38,6 @@ use crate::{
 const INTERVAL: Duration = Duration::from_secs(3);
 /// How soon it looks again while it does not fit.
 const RETRY: Duration = Duration::from_millis(500);
-
-#[derive(Default)]
-pub(crate) struct Standing {
-    /// Stays until a check of every provider has passed.
-    misfit: Option<Misfit>,
-    /// For each provider, the incarnation for which this process has adopted its keys.
-    adopted: HashMap<String, Arc<str>>,
-    rivals: Rivals,
-}
 
 /// One provider's keys, which this database may have.
 struct Keys<'a> {

@@ -13,7 +13,7 @@ pub async fn target(postgres: &Postgres, run: i64) -> Result<Option<Target>> {
     Ok(postgres.fetch(|| query!(sql, run)).await?.pop())
 }
 
-/// Newest first, so that a follower does not take the slot of the run cancelled before it.
+/// Newest first, so that a follower does not take the turn of the run cancelled before it.
 pub async fn open_runs(postgres: &Postgres, task: &str) -> Result<Vec<i64>> {
     let sql = "select id from syncfleet.jobs
                where task = $1 and outcome is null and (routed or not routed) and run_id is null and stop is null

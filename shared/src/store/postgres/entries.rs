@@ -48,8 +48,8 @@ pub async fn of_run(postgres: &Postgres, run: i64, after: i64) -> Result<Vec<Ent
     postgres.fetch(|| query!(sql, run, after)).await
 }
 
-/// The run that has the scope's slot, if any.
-pub async fn of_slot(postgres: &Postgres, scope: &str) -> Result<Vec<Entry>> {
+/// The run that has the scope's turn, if any.
+pub async fn of_turn(postgres: &Postgres, scope: &str) -> Result<Vec<Entry>> {
     let sql = "select * from syncfleet.entries(array(select slot_run from syncfleet.scopes where scope = $1))";
     postgres.fetch(|| query!(sql, scope)).await
 }

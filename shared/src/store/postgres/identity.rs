@@ -1,16 +1,8 @@
 //! Which database this is.
 
-use sqlx::{AssertSqlSafe, Executor, FromRow, PgConnection, Row};
+use sqlx::{AssertSqlSafe, FromRow};
 
-use super::{Postgres, PostgresError};
-
-/// The server's start, the database, and the file of a table that every restore loads anew. It
-/// needs no schema and no privilege.
-const INCARNATION: &str = "
-    select concat_ws('/', extract(epoch from pg_postmaster_start_time()), oid, (
-        select relfilenode from pg_class
-        where relname = 'settings' and relnamespace = to_regnamespace('syncfleet')))
-    from pg_database where datname = current_database()";
+use super::{Postgres, PostgresError, greeting::INCARNATION};
 
 #[derive(FromRow)]
 pub(crate) struct Identity {
@@ -33,9 +25,4 @@ pub(crate) async fn read(postgres: &Postgres) -> Result<Identity, PostgresError>
     let identity: Identity = rows.pop().ok_or(PostgresError::NotMigrated)?;
     postgres.incarnation.set(&identity.incarnation);
     Ok(identity)
-}
-
-/// Asks a connection where it leads.
-pub(super) async fn incarnation(connection: &mut PgConnection) -> Result<String, PostgresError> {
-    Ok(connection.fetch_one(sqlx::raw_sql(INCARNATION)).await?.try_get(0)?)
 }

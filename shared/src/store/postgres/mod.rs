@@ -10,6 +10,7 @@ pub mod cancel;
 pub mod commit;
 pub mod entries;
 mod error;
+mod greeting;
 pub(crate) mod identity;
 pub mod offers;
 pub mod pauses;

@@ -13,7 +13,7 @@ use sqlx::{
 };
 use tokio::time::timeout;
 
-use super::{PostgresError, address::Address, identity};
+use super::{PostgresError, address::Address, greeting};
 use crate::store::{health::Health, incarnation::Incarnation};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -178,7 +178,7 @@ impl Postgres {
     }
 
     async fn greet(&self, connection: &mut PgConnection) -> Result<(), PostgresError> {
-        let found = timeout(CONNECT_TIMEOUT, identity::incarnation(connection)).await;
+        let found = timeout(CONNECT_TIMEOUT, greeting::incarnation(connection)).await;
         self.incarnation.set(&found.map_err(|_| PostgresError::Timeout)??);
         Ok(())
     }

@@ -18,7 +18,7 @@ pub struct Accepted<'a> {
 }
 
 /// Picks by due time, never by id, since transactions commit out of order.
-/// A sync that is not due yet stays as it is, so that it does not hold its scope's slot.
+/// A sync that is not due yet stays as it is, so that it does not hold its scope's turn.
 pub async fn pick(tx: &mut Tx, tasks: &[&Task]) -> Result<Vec<Unrouted>> {
     let sql = "
         select run.* from unnest($1::text[], $2::boolean[]) known (task, is_sync), lateral (

@@ -48,7 +48,7 @@ pub enum Creation {
     Created(i64),
     /// This run has the idempotency key.
     Seen(i64),
-    /// This run has the scope's slot, or a retry of it is executing.
+    /// This run has the scope's turn, or a retry of it is executing.
     Active(i64),
     /// This run is too recent for one at start-up to be needed.
     Recent(i64),
@@ -80,7 +80,7 @@ impl Inserted {
     }
 }
 
-/// Starts a sync now, if it can have its scope's slot.
+/// Starts a sync now, if it can have its scope's turn.
 pub async fn start_sync(
     tx: &mut Tx,
     task: &Task,

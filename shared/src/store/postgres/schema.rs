@@ -37,7 +37,7 @@ const FUNCTIONS: &[Script] = scripts![
     "functions/values",
     "functions/entries",
     "functions/locks",
-    "functions/slot",
+    "functions/turn",
     "functions/create_run",
     "functions/enqueue",
     "functions/start",

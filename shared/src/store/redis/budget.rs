@@ -22,7 +22,7 @@ static INSPECT: Script = script!(" flags=no-writes", "inspect");
 
 /// Calls are spaced this much wider than the rate asks, since some travel faster than others.
 const HEADROOM: f64 = 0.04;
-/// A worker that comes for its slot this late, in milliseconds, does not delay the next.
+/// A worker that comes for its call this late, in milliseconds, does not delay the next.
 const MAX_LATENESS: f64 = 8.0;
 
 pub(super) fn limits_argument(limits: &Limits) -> String {
@@ -66,9 +66,9 @@ pub enum Admission {
     Go,
     /// The one call that an open breaker lets through.
     Probe,
-    /// Ask again after this long, or when woken. The call keeps its place.
+    /// Ask again after this long, or when woken. The call stays in the line.
     Wait(Duration),
-    /// The rate has no slot for this long.
+    /// The rate admits no call for this long.
     Far(Duration),
     /// Held, out of quota or behind an open breaker for this long; `None` while paused.
     Closed(Option<Duration>),

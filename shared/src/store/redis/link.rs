@@ -159,8 +159,8 @@ impl Link {
         // A Cluster's is kept until there is a better one. While a shard is down, there is none.
         let _turn = self.recovery.lock().await;
         let is_replaced = async || {
-            let slot = self.current.lock().await;
-            slot.as_ref().is_none_or(|current| current.generation != known.generation)
+            let kept = self.current.lock().await;
+            kept.as_ref().is_none_or(|current| current.generation != known.generation)
         };
         let is_failing = locked(&self.failed_at).is_some_and(|at| at.elapsed() < self.timeout * 3);
         if !is_failing && !is_replaced().await {
@@ -205,11 +205,11 @@ impl Link {
 
     async fn distrust(&self, generation: u64) {
         // Whoever keeps the lock is connecting, so that connection is gone already.
-        let Ok(mut slot) = timeout(REVIEW_PATIENCE, self.current.lock()).await else { return };
-        match slot.as_mut() {
+        let Ok(mut kept) = timeout(REVIEW_PATIENCE, self.current.lock()).await else { return };
+        match kept.as_mut() {
             // The other shards go on being served until there is a new connection.
             Some(current) if self.address.topology == Topology::Cluster => current.doubted = true,
-            _ => _ = slot.take_if(|current| current.generation == generation),
+            _ => _ = kept.take_if(|current| current.generation == generation),
         }
     }
 
@@ -223,15 +223,15 @@ impl Link {
     async fn current(self: &Arc<Self>) -> Result<Current, RedisError> {
         // Bounded, or callers would queue up behind one another's failing connects.
         let lock = || self.within(async { Ok(self.current.lock().await) });
-        let mut slot = lock().await?;
-        if let Some(current) = slot.as_mut().filter(|current| self.needs_review(current)) {
+        let mut kept = lock().await?;
+        if let Some(current) = kept.as_mut().filter(|current| self.needs_review(current)) {
             let review = tokio::spawn(self.clone().review(current.clone()));
             (current.reviewed, current.doubted) = (None, false);
-            drop(slot);
+            drop(kept);
             let _ = timeout(REVIEW_PATIENCE, review).await;
-            slot = lock().await?;
+            kept = lock().await?;
         }
-        if let Some(current) = slot.as_ref() {
+        if let Some(current) = kept.as_ref() {
             return Ok(current.clone());
         }
         // Boxed, or every command's future would have room for a handshake.
@@ -240,7 +240,7 @@ impl Link {
             // A sentinel that is cut off from the others goes on naming a dead primary.
             *locked(&self.sentinel) = None;
         }
-        Ok(slot.insert(opened?).clone())
+        Ok(kept.insert(opened?).clone())
     }
 
     /// A primary that the sentinels have replaced may go on taking writes, and so give no error.
@@ -255,15 +255,15 @@ impl Link {
             Ok(node) if known.doubted || node != known.node => Some(self.open(node).await),
             _ => None,
         };
-        let mut slot = self.current.lock().await;
-        let Some(current) = slot.as_mut().filter(|current| current.generation == known.generation)
+        let mut kept = self.current.lock().await;
+        let Some(current) = kept.as_mut().filter(|current| current.generation == known.generation)
         else {
             return;
         };
         match better {
             Some(Ok(better)) => *current = Current { doubted: current.doubted, ..better },
             // Work given to a replaced primary would be lost, so none is better.
-            Some(Err(_)) if !known.doubted => *slot = None,
+            Some(Err(_)) if !known.doubted => *kept = None,
             _ => current.reviewed = Some(Instant::now()),
         }
     }

@@ -138,7 +138,7 @@ impl Redis {
         self.run_as_holder(&RECOVER, provider, |_| ()).await
     }
 
-    /// One batch of a task's waiting jobs, from this place in its queues on.
+    /// One batch of a task's waiting jobs, from this position in its queues on.
     pub async fn list(
         &self,
         provider: &str,
@@ -155,16 +155,16 @@ impl Redis {
         provider: &str,
         members: &[String],
     ) -> Result<Vec<Whereabouts>, RedisError> {
-        let mut places = Vec::with_capacity(members.len());
+        let mut all = Vec::with_capacity(members.len());
         for batch in members.chunks(BATCH) {
             let found: Vec<String> =
                 self.run(&LOCATE, provider, |command| _ = command.arg(batch)).await?;
-            places.extend(found.iter().map(|place| match place.as_str() {
+            all.extend(found.iter().map(|it| match it.as_str() {
                 "leased" => Whereabouts::Leased,
                 "waiting" => Whereabouts::Waiting,
                 _ => Whereabouts::Missing,
             }));
         }
-        Ok(places)
+        Ok(all)
     }
 }

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use minijinja::Value as Jinja;
 
-use super::engine::{STRICT, Verbatim};
+use super::{
+    engine::{STRICT, Verbatim},
+    operands::is_name_char,
+};
 use crate::value::json::typed;
 
 /// A `${…}` of the config.
@@ -161,8 +164,4 @@ impl Code {
 
 pub fn without_placeholders(names: impl IntoIterator<Item = String>) -> BTreeSet<String> {
     names.into_iter().filter(|name| !name.starts_with(PLACEHOLDER)).collect()
-}
-
-pub fn is_name_char(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_'
 }

@@ -113,7 +113,7 @@ impl Template {
             sole.and_then(|text| base.compile_expression_owned(operands::in_expression(text)).ok());
         let lookup = sole
             .map(|text| text.split('.').map(String::from).collect::<Vec<_>>())
-            .filter(|steps| steps.iter().all(|step| step.chars().all(code::is_name_char)))
+            .filter(|steps| steps.iter().all(|step| step.chars().all(operands::is_name_char)))
             .filter(|steps| steps.first().is_some_and(|name| names.contains(name)));
         let inputs = Inputs { code: marked, names, variables: code.variables };
         let compiled = Compiled { inputs, environment, expression, lookup };

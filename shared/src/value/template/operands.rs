@@ -4,8 +4,6 @@
 //! lent as an object, which keeps `1.10` wherever it is only passed on or written out, and the
 //! source is given a filter after each operand: `a > 1` becomes `a|__compared > 1`.
 
-use super::code::is_name_char;
-
 /// For arithmetic. It leaves the items of a list alone, since `+` only joins lists.
 pub const COMPUTED: &str = "__computed";
 pub const COMPARED: &str = "__compared";
@@ -156,4 +154,8 @@ fn token_length(code: &str) -> usize {
         _ => Some(first.len_utf8()),
     };
     end.unwrap_or(code.len())
+}
+
+pub fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
 }

@@ -4,7 +4,7 @@
 --   report: any of ticket, usage, hold with reason, breaker ('success' or 'failure'), probe
 --   ask:    ticket, job, rank
 -- Returns: {'unrestored'}, or {'answered', for each ask a verdict and microseconds to wait}.
---   'go' and 'probe' admit the call; 'wait' keeps its place in the line; 'closed' and 'far' do not.
+--   'go' and 'probe' admit the call; 'wait' keeps its position in the line; 'closed' and 'far' do not.
 -- Run twice, it ignores the reports and can only spend more of the budget than was used.
 local limits, ttl, worker, batch = cjson.decode(ARGV[1]), tonumber(ARGV[2]), ARGV[3], tonumber(ARGV[4])
 local reports, asks = cjson.decode(ARGV[5]), cjson.decode(ARGV[6])
@@ -60,7 +60,7 @@ local function admit(ask)
   end
   if limits.concurrency then
     redis.call('ZADD', calls_key, now + ttl, ask.ticket)
-    -- Its place in the line is free for the next job to stand ready in.
+    -- Its position in the line is free for the next job to stand ready in.
     changed = true
   end
   for _, quota in ipairs(limits.quotas) do
@@ -82,19 +82,19 @@ local function answer(ask)
   -- The ticket was admitted before if that reply was lost.
   if limits.concurrency then redis.call('ZREM', calls_key, ask.ticket) end
 
-  -- A job's first call takes over the place that its claim reserved.
+  -- A job's first call takes over the position that its claim reserved.
   local reserved = redis.call('ZSCORE', line_key, ask.job)
   if reserved then leave_line(ask.job) end
   join_line(ask.ticket, reserved or ask.rank * RANK + now, now + POLL)
-  local place = redis.call('ZRANK', line_key, ask.ticket)
-  local slot = slot_time(budget, limits, place)
-  if slot > exact_now + MAX_WAIT then
+  local position = redis.call('ZRANK', line_key, ask.ticket)
+  local time = call_time(budget, limits, position)
+  if time > exact_now + MAX_WAIT then
     leave_line(ask.ticket)
-    return 'far', micros_until(slot)
-  elseif slot > exact_now then
-    join_line(ask.ticket, 0, slot)
-    return 'wait', micros_until(slot)
-  elseif place >= room(budget, limits) then
+    return 'far', micros_until(time)
+  elseif time > exact_now then
+    join_line(ask.ticket, 0, time)
+    return 'wait', micros_until(time)
+  elseif position >= room(budget, limits) then
     return 'wait', POLL * 1000
   end
   return admit(ask)

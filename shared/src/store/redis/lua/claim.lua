@@ -7,7 +7,7 @@
 local owner, ttl, recheck, wanted = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local limits = cjson.decode(ARGV[5])
 
--- A job is claimed this long before its slot, so that its start is done by then.
+-- A job is claimed this long before its call, so that its start is done by then.
 local LOOKAHEAD = 150
 local checks_left = 600
 
@@ -69,7 +69,7 @@ local closed = closed_until(budget, limits)
 local lined = has_line(budget, limits)
 
 -- How many jobs of this rank can join the line and be called soon, and when there may be more.
-local function places(rank)
+local function openings(rank)
   if closed > now then return 0, closed end
   if not lined then return NEVER, now end
   drop_absent_from_line()
@@ -78,10 +78,10 @@ local function places(rank)
   -- One job stands ready behind the calls in flight, which is also what lets priority tell.
   if limits.concurrency and ahead == 0 and not is_probing(budget) then free = math.max(free, 1) end
   if free <= 0 then return 0, now + LINE_GRACE end
-  local slot = slot_time(budget, limits, ahead)
-  if slot > exact_now + LOOKAHEAD then return 0, slot - LOOKAHEAD end
+  local time = call_time(budget, limits, ahead)
+  if time > exact_now + LOOKAHEAD then return 0, time - LOOKAHEAD end
   if not limits.interval then return free, now end
-  return math.min(free, 1 + math.floor((exact_now + LOOKAHEAD - slot) / limits.interval)), now
+  return math.min(free, 1 + math.floor((exact_now + LOOKAHEAD - time) / limits.interval)), now
 end
 
 local ready = {}
@@ -109,7 +109,7 @@ local function serve(skipped)
     for j = i, #ready do
       if ready[j].rank == task.rank then equals = equals + 1 end
     end
-    local count = math.ceil(math.min(wanted - #jobs, (places(task.rank))) / equals)
+    local count = math.ceil(math.min(wanted - #jobs, (openings(task.rank))) / equals)
     local taken = take(task.queue, count, skipped)
     for _, job in ipairs(lined and taken or {}) do
       join_line(job, task.rank * RANK + now, now + LOOKAHEAD)
@@ -123,7 +123,7 @@ serve()
 
 for _, task in ipairs(ready) do
   local _, due = head(task.queue)
-  if due <= now then due = select(2, places(task.rank)) end
+  if due <= now then due = select(2, openings(task.rank)) end
   look_again(due)
 end
 

@@ -4,9 +4,9 @@
 -- Returns: for each, 'leased', 'waiting' (queued, or its lease has expired) or 'missing'.
 local expiries = redis.call('ZMSCORE', running_key, unpack(ARGV))
 
-local places, queues = {}, {}
+local found, queues = {}, {}
 for i, job in ipairs(ARGV) do
-  places[i] = not expiries[i] and 'missing' or tonumber(expiries[i]) > now and 'leased' or 'waiting'
+  found[i] = not expiries[i] and 'missing' or tonumber(expiries[i]) > now and 'leased' or 'waiting'
   if not expiries[i] then
     local key = queue_of(job)
     queues[key] = queues[key] or { jobs = {}, at = {} }
@@ -17,7 +17,7 @@ end
 
 for key, queue in pairs(queues) do
   for n, due in ipairs(redis.call('ZMSCORE', key, unpack(queue.jobs))) do
-    if due then places[queue.at[n]] = 'waiting' end
+    if due then found[queue.at[n]] = 'waiting' end
   end
 end
-return places
+return found

@@ -4,7 +4,7 @@
 -- `limits` comes from the worker: interval and tolerance (of the rate), concurrency, failures,
 -- cooldown, and quotas, each with id, unit, limit and the next few window `ends`.
 
--- How long a place in the line outlives the time at which its job should have asked again.
+-- How long a position in the line outlives the time at which its job should have asked again.
 local LINE_GRACE = 1000
 -- Priority decides the order of the line, then the time of joining.
 local RANK = 1e13
@@ -37,7 +37,7 @@ local function spend(budget, quota, amount)
   write(budget, 'window_end:' .. quota.id, now + 1000)
 end
 
--- The time before which no call is admitted, whatever its place in the line.
+-- The time before which no call is admitted, whatever its position in the line.
 local function closed_until(budget, limits)
   if is_listed(budget.paused, provider) then return NEVER end
   local time = math.max(number(budget, 'hold_until'), number(budget, 'breaker_open_until'))
@@ -55,10 +55,10 @@ local function has_line(budget, limits)
   return limits.interval or limits.concurrency or #limits.quotas > 0 or is_probing(budget)
 end
 
--- When the rate lets the call at `place` in the line go, counting from 0.
-local function slot_time(budget, limits, place)
+-- When the rate lets the call at `position` in the line go, counting from 0.
+local function call_time(budget, limits, position)
   if not limits.interval then return 0 end
-  return math.max(number(budget, 'next_slot'), exact_now) + place * limits.interval - limits.tolerance
+  return math.max(number(budget, 'next_slot'), exact_now) + position * limits.interval - limits.tolerance
 end
 
 -- How many more calls could be under way, the rate aside.

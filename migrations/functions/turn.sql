@@ -1,5 +1,5 @@
 -- revision 1
--- A scope's slot, which one run has at a time.
+-- A scope's turn, which one run has at a time. Its stored names say `slot`, and release 0.1.0 uses them.
 
 create or replace function syncfleet.take_slot(_scope text, _run bigint) returns void
 language plpgsql as $$
@@ -12,7 +12,7 @@ begin
     update syncfleet.jobs set turn = taken.turns, phase = 'queued' from taken where id = _run;
 end $$;
 
--- Frees the slot if this run has it, and lets go whatever was following.
+-- Ends the turn if this run has it, and lets go whatever was following.
 create or replace function syncfleet.release_slot(_scope text, _run bigint) returns bigint[]
 language plpgsql as $$
 declare
@@ -36,7 +36,7 @@ begin
     return touched;
 end $$;
 
--- Puts a sync's run in its scope: in the slot, or behind it in place of any run that waits there.
+-- Puts a sync's run in its scope: with the turn, or behind it instead of any run that waits there.
 create or replace function syncfleet.route_sync(_run bigint, _task text, _scope text, _params jsonb, _has_on_failure boolean)
 returns bigint[]
 language plpgsql as $$

@@ -17,12 +17,12 @@ use super::{
 };
 use crate::value::time::Reading;
 
-/// A statement has more than one plan only if its types depend on its values.
-const MAX_PLANS: usize = 32;
+/// A statement has more than one typing only if its types depend on its values.
+const MAX_TYPINGS: usize = 32;
 
 /// A statement as it is sent. Throughout, `values` has one entry for each name.
 #[derive(Debug)]
-pub(super) struct Plan {
+pub(super) struct Typed {
     /// Each bind is a cast from text, such as `($1::integer)`.
     pub sql: Arc<str>,
     pub columns: Vec<String>,
@@ -45,42 +45,42 @@ impl Bind {
     }
 }
 
-/// The plans of one statement, oldest first.
+/// The typings of one statement, oldest first.
 #[derive(Debug, Default)]
-pub(super) struct Plans(Mutex<Vec<Arc<Plan>>>);
+pub(super) struct Typings(Mutex<Vec<Arc<Typed>>>);
 
-impl Plans {
+impl Typings {
     pub async fn get(
         &self,
         conn: &mut PgConnection,
         statement: &Statement,
         values: &[&Value],
-    ) -> Result<Arc<Plan>, SqlError> {
+    ) -> Result<Arc<Typed>, SqlError> {
         refuse_lists_after_in(statement, values)?;
-        let cached = self.lock().iter().find(|plan| plan.suits(values)).cloned();
-        if let Some(plan) = cached {
-            let is_current = plan.is_current(conn).await;
+        let cached = self.lock().iter().find(|typed| typed.suits(values)).cloned();
+        if let Some(typed) = cached {
+            let is_current = typed.is_current(conn).await;
             if matches!(is_current, Ok(true)) {
-                return Ok(plan);
+                return Ok(typed);
             }
             self.lock().clear();
             is_current?;
         }
-        let plan = Arc::new(Plan::new(conn, statement, values).await?);
-        let mut plans = self.lock();
-        if plans.len() == MAX_PLANS {
-            plans.remove(0);
+        let typed = Arc::new(Typed::new(conn, statement, values).await?);
+        let mut typings = self.lock();
+        if typings.len() == MAX_TYPINGS {
+            typings.remove(0);
         }
-        plans.push(Arc::clone(&plan));
-        Ok(plan)
+        typings.push(Arc::clone(&typed));
+        Ok(typed)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Vec<Arc<Plan>>> {
+    fn lock(&self) -> MutexGuard<'_, Vec<Arc<Typed>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Plan {
+impl Typed {
     pub async fn new(
         conn: &mut PgConnection,
         statement: &Statement,
@@ -90,16 +90,16 @@ impl Plan {
         let (probe, description) = infer(conn, statement, &shapes).await?;
         let types = Type::look_up(conn, description.types.iter().map(|&oid| (oid, -1))).await?;
         let (mut sql, mut binds) = (String::new(), Vec::new());
-        for (place, &parameter) in statement.places.iter().zip(&probe.at_place) {
-            let name = statement.names[place.name].clone();
+        for (site, &parameter) in statement.sites.iter().zip(&probe.at_site) {
+            let name = statement.names[site.name].clone();
             let target =
                 types.get(parameter).ok_or_else(|| wrong(format!("`:{name}` has no type")))?;
-            let bind = Bind { index: place.name, name, target: target.clone() };
+            let bind = Bind { index: site.name, name, target: target.clone() };
             let number = binds.iter().position(|known| *known == bind).unwrap_or_else(|| {
                 binds.push(bind);
                 binds.len() - 1
             });
-            sql.push_str(&format!("{}(${}::{})", place.before, number + 1, target.name()));
+            sql.push_str(&format!("{}(${}::{})", site.before, number + 1, target.name()));
         }
         sql.push_str(&statement.tail);
         let (columns, inferred) = (description.columns, description.types);
@@ -147,12 +147,12 @@ impl Plan {
 
 /// `name in (:names)` would compare each name with the list's JSON, and quietly match nothing.
 fn refuse_lists_after_in(statement: &Statement, values: &[&Value]) -> Result<(), SqlError> {
-    for (index, place) in statement.places.iter().enumerate() {
+    for (index, site) in statement.sites.iter().enumerate() {
         if statement.opened_by(index).is_some_and(|word| word == "in")
             && statement.after(index).trim_start().starts_with(')')
-            && Shape::of(values[place.name]).is_list()
+            && Shape::of(values[site.name]).is_list()
         {
-            let name = &statement.names[place.name];
+            let name = &statement.names[site.name];
             let advice = format!("`:{name}` is a list: write `= any(:{name})`, not `in (:{name})`");
             return Err(wrong(advice).into());
         }
