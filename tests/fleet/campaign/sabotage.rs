@@ -133,8 +133,8 @@ async fn redis_loses_a_queued_job(rescan: &str) -> Rig {
     let provider = Provider::start(|call| async move { accept(&call) }).await;
     let mut rig = Rig::new(provider, Database::create().await, &[("RESCAN", rescan)]).await;
     rig.add(Role::Coordinator).await;
-    // With no worker, only the coordinator's first rescan can have restored it.
-    let restored = ["HEXISTS", "syncfleet:{bank}:budget", "restored_at"];
+    // With no worker, only the coordinator's first rescan can have restored this, its last.
+    let restored = ["HEXISTS", "syncfleet:{shop}:budget", "restored_at"];
     eventually("a rescan", async || rig.fleet.redis::<bool>(&restored).await).await;
     charge(&rig, 1).await;
     let queued = ["ZCARD", "syncfleet:{bank}:queue:charge"];
