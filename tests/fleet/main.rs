@@ -45,5 +45,6 @@ mod sync_model;
 mod syncs;
 mod times;
 mod topologies;
+mod trouble;
 mod upgrade;
 mod upserts;

@@ -11,6 +11,7 @@ mod presence;
 mod probes;
 mod provider;
 mod pulse;
+mod shares;
 mod worker;
 pub mod write;
 

@@ -21,13 +21,15 @@ use crate::{
     probes::Probes,
     provider::Provider,
     pulse::Pulse,
+    shares::Shares,
     write::Upserter,
 };
 
 /// How long each step of leaving may take once `shutdown` is over. A store may be unreachable.
 const HAND_BACK: Duration = Duration::from_secs(3);
 const FAREWELL: Duration = Duration::from_secs(1);
-/// Connections that the user's SQL leaves free for starts, commits and presence.
+/// Connections that the user's SQL leaves free for starts, commits and presence. While it is stuck
+/// on all of its own, other tasks may borrow all of these but one.
 const CONTROL_CONNECTIONS: usize = 3;
 
 pub struct Options {
@@ -81,12 +83,15 @@ pub async fn run(
     let (commits, reports) = batcher::new();
     services.spawn(cycle::commit(stores.postgres.clone(), reports));
     let writers = config.fleet.database_connections.saturating_sub(CONTROL_CONNECTIONS).max(1);
-    let (writers, suspect) = (Arc::new(Semaphore::new(writers)), Arc::new(Semaphore::new(1)));
+    let writers =
+        Shares::new(writers, config.fleet.database_connections.saturating_sub(writers + 1));
+    let suspect = Arc::new(Semaphore::new(1));
     let jobs = Jobs { tracker: TaskTracker::new(), leases, abandoned: CancellationToken::new() };
     for provider in &providers {
         let equip = |task: &Arc<Task>| {
             let tools = Tools {
                 task: task.clone(),
+                index: config.tasks.keys().take_while(|name| **name != task.name).count(),
                 stores: stores.clone(),
                 provider: provider.clone(),
                 commits: commits.clone(),

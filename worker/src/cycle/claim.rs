@@ -11,7 +11,7 @@ use syncfleet_shared::{
     model::entry::parse_member,
     store::redis::{Claim, Claimed},
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -29,21 +29,32 @@ const IDLE: Duration = Duration::from_secs(30);
 const MAX_BATCH: usize = 256;
 /// A start that takes longer is waiting for a lock, and the next claim need not.
 const SLOW_START: Duration = Duration::from_millis(100);
+/// Slots that nobody frees for this long are stuck, and tasks that hold few may borrow.
+const STUCK: Duration = Duration::from_millis(50);
+
+/// A task's name and priority, and its index.
+type Served = ((String, Priority), usize);
 
 pub async fn claim(cycle: Arc<Cycle>, shutdown: CancellationToken) {
     let Cycle { stores, provider, abandoned, .. } = &*cycle;
-    let mut tasks =
-        Vec::from_iter(provider.tasks.iter().map(|task| (task.name.clone(), task.priority)));
-    let mut wait = Duration::ZERO;
+    let served =
+        cycle.tasks.values().map(|(it, _)| ((it.task.name.clone(), it.task.priority), it.index));
+    let mut tasks = Vec::from_iter(served);
+    tasks.sort_by_key(|((_, priority), index)| (*priority, *index));
+    let (mut wait, mut idle) = (Duration::ZERO, Idle::default());
     loop {
         let ready = async {
             if !wait.is_zero() {
                 let _ = timeout(wait, provider.woken.notified()).await;
             }
             stores.postgres.wait_until_up().await;
-            cycle.slots.take(provider.index, MAX_BATCH).await
+            tokio::select! {
+                biased;
+                slots = cycle.slots.take(provider.index, MAX_BATCH) => (slots, None),
+                (slots, needy) = borrow(&cycle, &tasks, &mut idle) => (slots, Some(needy)),
+            }
         };
-        let slots = tokio::select! {
+        let (slots, needy) = tokio::select! {
             biased;
             () = shutdown.cancelled() => return,
             () = abandoned.cancelled() => return,
@@ -51,9 +62,17 @@ pub async fn claim(cycle: Arc<Cycle>, shutdown: CancellationToken) {
         };
 
         // Restoring holds no slots, so a Cluster shard that is down leaves them to other providers.
-        wait = match claim_batch(&cycle, &mut tasks, slots).await {
-            Ok(Some(wait)) => wait.min(IDLE),
-            claimed => {
+        wait = match (claim_batch(&cycle, &mut tasks, needy.as_deref(), slots).await, needy) {
+            (Ok(Some(wait)), None) => {
+                idle = Idle::default();
+                wait
+            }
+            // The other tasks still have jobs due, and wait only for a free slot.
+            (Ok(Some(wait)), Some(needy)) => {
+                idle.add(needy, wait);
+                Duration::ZERO
+            }
+            (claimed, _) => {
                 if let Err(error) = claimed {
                     tracing::debug!(%error, provider = provider.name, "cannot claim");
                     sleep(RETRY).await;
@@ -72,10 +91,40 @@ pub async fn claim(cycle: Arc<Cycle>, shutdown: CancellationToken) {
     }
 }
 
+/// The tasks for which a claim with borrowed slots has found all that is due, and until when.
+#[derive(Default)]
+struct Idle {
+    tasks: Vec<usize>,
+    until: Option<Instant>,
+}
+
+impl Idle {
+    fn add(&mut self, tasks: Vec<usize>, wait: Duration) {
+        if !wait.is_zero() {
+            self.tasks.extend(tasks);
+            self.until = self.until.into_iter().chain([Instant::now() + wait]).min();
+        }
+    }
+}
+
+async fn borrow(cycle: &Cycle, tasks: &[Served], idle: &mut Idle) -> (Taken, Vec<usize>) {
+    loop {
+        sleep(STUCK).await;
+        let busy =
+            Vec::from_iter(tasks.iter().map(|(_, it)| *it).filter(|it| !idle.tasks.contains(it)));
+        let until = idle.until.unwrap_or_else(|| Instant::now() + IDLE);
+        tokio::select! {
+            loan = cycle.slots.borrow(cycle.provider.index, &busy) => return loan,
+            _ = timeout_at(until.into(), cycle.provider.woken.notified()) => *idle = Idle::default(),
+        }
+    }
+}
+
 /// Returns how long to wait before the next claim, or `None` if the budget must be restored.
 async fn claim_batch(
     cycle: &Arc<Cycle>,
-    tasks: &mut [(String, Priority)],
+    tasks: &mut [Served],
+    needy: Option<&[usize]>,
     mut slots: Taken,
 ) -> Result<Option<Duration>, StoreError> {
     let Cycle { stores, provider, .. } = &**cycle;
@@ -83,6 +132,7 @@ async fn claim_batch(
     let mut batch = Batch { owner: uuid::Uuid::new_v4(), incarnation, jobs: Vec::new() };
     let owner: Arc<str> = batch.owner.to_string().into();
     let trusted_until = Instant::now() + trusted(fleet.lease.ttl());
+    let asked = tasks.iter().filter(|(_, index)| needy.is_none_or(|needy| needy.contains(index)));
     let claim = Claim {
         provider: &provider.name,
         owner: &owner,
@@ -90,7 +140,7 @@ async fn claim_batch(
         busy_recheck: fleet.busy_recheck,
         most: slots.count(),
         limits: &provider.limits(),
-        tasks,
+        tasks: &Vec::from_iter(asked.map(|(task, _)| task.clone())),
     };
     let Claimed::Jobs { members, ask_again } = stores.redis.claim(&claim).await? else {
         return Ok(None);
@@ -100,7 +150,7 @@ async fn claim_batch(
         let lease = |job| Lease::new(job, provider.index, &member, owner.clone(), trusted_until);
         match parse_member(&member).and_then(|(job, task)| Some((job, cycle.tasks.get(task)?))) {
             Some((job, (tools, _))) => {
-                let (held, slot) = (cycle.leases.hold(lease(job)), slots.split_one());
+                let (held, slot) = (cycle.leases.hold(lease(job)), slots.assign(tools.index));
                 batch.jobs.push(Unstarted { tools: tools.clone(), held, slot });
             }
             None => {
@@ -109,20 +159,20 @@ async fn claim_batch(
             }
         }
     }
+    drop(slots);
     if !batch.jobs.is_empty() {
         take_turns(tasks);
         let is_full = batch.jobs.len() == MAX_BATCH;
-        drop(slots);
         let starting = cycle.jobs.spawn(cycle.clone().start(batch));
         // Slots that are freed meanwhile add up to one batch, rather than a round trip each.
         if !is_full {
             let _ = timeout(SLOW_START, starting).await;
         }
     }
-    Ok(Some(ask_again.unwrap_or(IDLE)))
+    Ok(Some(ask_again.map_or(IDLE, |wait| wait.min(IDLE))))
 }
 
 /// Moves each priority's first task behind its equals.
-fn take_turns(tasks: &mut [(String, Priority)]) {
-    tasks.chunk_by_mut(|a, b| a.1 == b.1).for_each(|equals| equals.rotate_left(1));
+fn take_turns(tasks: &mut [Served]) {
+    tasks.chunk_by_mut(|((_, a), _), ((_, b), _)| a == b).for_each(|equals| equals.rotate_left(1));
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use syncfleet_shared::{
     Stores, config::Task, observe::metrics::TaskMetrics, store::postgres::start::Start,
 };
-use tokio::sync::Semaphore;
 
 use super::{
     calls::Calls,
@@ -15,16 +14,18 @@ use super::{
     pages::Pages,
     transaction::Writer,
 };
-use crate::{lease::Lease, provider::Provider, write::Upserter};
+use crate::{lease::Lease, provider::Provider, shares::Shares, write::Upserter};
 
 /// What all jobs of one task work with.
 pub struct Tools {
     pub task: Arc<Task>,
+    /// Among the config's tasks.
+    pub index: usize,
     pub stores: Stores,
     pub provider: Arc<Provider>,
     pub commits: Commits,
     /// One for each transaction with the user's SQL in it.
-    pub writers: Arc<Semaphore>,
+    pub writers: Arc<Shares>,
     pub upserter: Option<Upserter>,
     pub metrics: TaskMetrics,
 }
@@ -58,8 +59,15 @@ impl Attempt {
 
     pub(super) fn writer(&self) -> Writer<'_> {
         let Self { tools, input, guard, ledger } = self;
-        let Tools { stores, writers, upserter, .. } = &**tools;
-        Writer { stores, writers, upserter: upserter.as_ref(), input, guard, ledger }
+        let Tools { stores, index, writers, upserter, .. } = &**tools;
+        Writer {
+            stores,
+            writers: (writers, *index),
+            upserter: upserter.as_ref(),
+            input,
+            guard,
+            ledger,
+        }
     }
 
     pub(super) fn pages(&self) -> Pages<'_> {

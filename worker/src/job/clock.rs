@@ -1,4 +1,4 @@
-//! `attempt_timeout`, which stands still while the job waits for the budget or for a store.
+//! `attempt_timeout`, which stands still while the job waits for the budget, a store or a lock.
 
 use std::{sync::Mutex, time::Duration};
 
@@ -29,6 +29,11 @@ impl Clock {
     pub async fn paused<T>(&self, waiting: impl Future<Output = T>) -> T {
         let _pause = Pause::new(self);
         waiting.await
+    }
+
+    /// Gives back time that turned out to be spent waiting.
+    pub fn refund(&self, time: Duration) {
+        locked(&self.0).left += time;
     }
 
     pub async fn expired(&self) {

@@ -146,7 +146,7 @@ impl Job {
     }
 
     pub async fn begin(&self) -> OpenTx {
-        self.attempt.writer().begin().await
+        self.attempt.writer().begin(None).await
     }
 
     pub async fn checkpoint(&self, open: OpenTx) -> Result<(), Failure> {

@@ -18,10 +18,7 @@ use syncfleet_shared::{
     user_sql::Sql,
     value::template::Context,
 };
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::sleep,
-};
+use tokio::time::{Instant, sleep};
 
 use super::{
     fan_out::insert_parts,
@@ -33,11 +30,14 @@ use super::{
 use crate::{
     batcher::RETRY,
     lease::Stop,
+    shares::{Share, Shares},
     write::{Upserter, WriteError, write_failure},
 };
 
 /// After this many deadlocks or dropped connections in a row, the write itself is the likely cause.
 const TRIES: u32 = 8;
+/// A write that has waited this long for a lock gives its connection back, and queues for one again.
+const LOCK_WAIT: Duration = Duration::from_secs(1);
 
 /// What a call or a handler gave, for the task's upsert and SQL.
 #[derive(Default)]
@@ -62,13 +62,14 @@ pub struct OpenTx {
     pub tx: Tx,
     /// Ends if the connection has gone silent.
     lost: BoxFuture<'static, PostgresError>,
-    _writer: Option<OwnedSemaphorePermit>,
+    _writer: Share,
 }
 
 #[derive(Clone, Copy)]
 pub struct Writer<'a> {
     pub stores: &'a Stores,
-    pub writers: &'a Arc<Semaphore>,
+    /// With the task's index.
+    pub writers: (&'a Arc<Shares>, usize),
     pub upserter: Option<&'a Upserter>,
     pub input: &'a Input,
     pub guard: &'a Guard,
@@ -145,12 +146,13 @@ impl<'a> Writer<'a> {
         let mut saves = self.ledger.saves.lock().await;
         report.saves = Some(*saves);
         let repeatable = handlers.is_none();
-        let mut tries = 1;
+        let (mut tries, mut is_blocked) = (1, false);
         loop {
             let open = match handlers.take() {
                 Some(open) => *open,
-                None => self.begin().await,
+                None => self.begin(Some(LOCK_WAIT)).await,
             };
+            let began = Instant::now();
             let error = match self.commit(open, Some(writes), &report).await {
                 Ok(committed) => {
                     *saves += 1;
@@ -159,6 +161,19 @@ impl<'a> Writer<'a> {
                 Err(WriteError::Failed(failure)) => return Err(failure),
                 Err(WriteError::Postgres(error)) => error,
             };
+            // A refusal that came sooner is of the user's own `nowait` or `lock_timeout`.
+            if repeatable && error.is_lock_timeout() && began.elapsed() >= LOCK_WAIT {
+                if !std::mem::replace(&mut is_blocked, true) {
+                    tracing::warn!("a write waits for a lock, with no attempt spent");
+                }
+                self.guard.clock.refund(began.elapsed());
+                // Apart, or two writes that wait for each other would go on doing so.
+                self.guard
+                    .clock
+                    .paused(sleep(Duration::from_millis(rand::random_range(0..20))))
+                    .await;
+                continue;
+            }
             if error.is_outage() {
                 // This waits out the outage, and tells whether the commit went through after all.
                 let probe = self.ledger.save(Report::of(Event::Saved)).await?;
@@ -177,12 +192,18 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Waits for a connection, however long PostgreSQL is out.
-    pub async fn begin(self) -> OpenTx {
+    /// Waits for a connection, however long PostgreSQL is out. Only writes that can be made again
+    /// may have a `lock_wait`.
+    pub async fn begin(self, lock_wait: Option<Duration>) -> OpenTx {
         let waiting = async {
-            let writer = self.writers.clone().acquire_owned().await.ok();
+            let writer = self.writers.0.take(self.writers.1, 1).await;
             loop {
-                match self.stores.postgres.begin_watched(self.input.task.attempt_timeout).await {
+                match self
+                    .stores
+                    .postgres
+                    .begin_watched(self.input.task.attempt_timeout, lock_wait)
+                    .await
+                {
                     Ok((tx, lost)) => return OpenTx { tx, lost: Box::pin(lost), _writer: writer },
                     // Whatever keeps us from connecting, it is not the job's doing.
                     Err(_) => sleep(RETRY).await,

@@ -31,7 +31,6 @@ pub struct Provider {
     pub name: String,
     /// Among this worker's providers.
     pub index: usize,
-    /// The most urgent first.
     pub tasks: Vec<Arc<Task>>,
     pub stores: Stores,
     /// `None` for `default`.
@@ -50,11 +49,10 @@ impl Provider {
         worker: &str,
         name: &str,
         index: usize,
-        mut tasks: Vec<Arc<Task>>,
+        tasks: Vec<Arc<Task>>,
     ) -> Result<Self, WorkerError> {
         let config = stores.config.providers.get(name);
         let caller = config.map(|config| Caller::new(config.clone(), stores.config.fleet.limits));
-        tasks.sort_by_key(|task| task.priority);
         Ok(Self {
             name: name.to_owned(),
             index,

@@ -55,6 +55,10 @@ impl PostgresError {
         matches!(self.code().as_deref(), Some("40001" | "40P01"))
     }
 
+    pub fn is_lock_timeout(&self) -> bool {
+        self.code().as_deref() == Some("55P03")
+    }
+
     /// Whether a statement or lock timeout ended it.
     pub fn is_impatience(&self) -> bool {
         matches!(self.code().as_deref(), Some("57014" | "55P03"))

@@ -115,13 +115,16 @@ impl Postgres {
     pub async fn begin_watched(
         &self,
         limit: Duration,
+        lock_wait: Option<Duration>,
     ) -> Result<(Tx, impl Future<Output = PostgresError> + Send + use<>), PostgresError> {
         let name = format!("syncfleet write {:016x}", rand::random::<u64>());
+        let locks = lock_wait.map(|wait| format!("set local lock_timeout = {};", millis(wait)));
         let sql = format!(
-            "{}; set local statement_timeout = {}; set local application_name = '{name}';
+            "{}; set local statement_timeout = {}; set local application_name = '{name}'; {}
              select set_config('client_connection_check_interval', '500', true) where version() like '%linux%'",
             begin(self.lease),
             millis(limit),
+            locks.unwrap_or_default(),
         );
         let postgres = self.clone();
         let lost = async move {
