@@ -79,6 +79,7 @@ fn serve(mut stream: &TcpStream) -> io::Result<()> {
 }
 
 fn answer(target: &str) -> Reply {
+    #[expect(clippy::disallowed_methods, reason = "a provider has its own clock")]
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let (path, page) = target.split_once("?page=").unwrap_or((target, "1"));
     let path = path.trim_start_matches('/');

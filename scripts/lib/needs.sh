@@ -36,6 +36,7 @@ package() {
     apt-get:ss) echo iproute2 ;;
     apt-get:venv) echo python3-venv ;;
     brew:cc) echo gcc ;;
+    brew:faketime) echo libfaketime ;;
     brew:venv) echo python ;;
     brew:postgresql) echo postgresql@17 ;;
     brew:chromium) echo google-chrome ;;

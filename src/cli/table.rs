@@ -3,9 +3,8 @@
 use std::fmt::Display;
 
 use comfy_table::presets::NOTHING;
-use jiff::Timestamp;
 use serde::Serialize;
-use syncfleet_shared::observe::reports::Time;
+use syncfleet_shared::{observe::reports::Time, store::clock};
 
 use super::Error;
 use crate::terminal::{cut, printable, printable_json, say};
@@ -58,7 +57,7 @@ pub fn brief(text: impl Display) -> String {
 
 /// Such as `3m ago` or `in 2h`.
 pub fn relative(Time(time): Time) -> String {
-    match time.duration_since(Timestamp::now()).as_secs() {
+    match time.duration_since(clock::now()).as_secs() {
         0 => "now".into(),
         ahead @ 1.. => format!("in {}", rough(ahead)),
         behind => format!("{} ago", rough(-behind)),
@@ -67,7 +66,7 @@ pub fn relative(Time(time): Time) -> String {
 
 /// How long something took, or has taken so far.
 pub fn took(Time(start): Time, end: Option<Time>) -> String {
-    let span = end.map_or_else(Timestamp::now, |end| end.0).duration_since(start);
+    let span = end.map_or_else(clock::now, |end| end.0).duration_since(start);
     match span.as_millis().max(0) {
         millis @ ..1000 => format!("{millis}ms"),
         ..10_000 => format!("{:.1}s", span.as_secs_f64()),

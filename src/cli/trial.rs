@@ -6,7 +6,7 @@ use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 use syncfleet_shared::{
     config::{Config, Kind, Meaning, PagingStyle, RequestSpec, Task},
-    store::postgres::Postgres,
+    store::{clock, postgres::Postgres},
     user_sql::{Sql, SqlError},
     value::{
         json::{self, Map},
@@ -72,7 +72,7 @@ fn context(task: &Task, params: &Map, part: Map) -> Context {
         context.set(&column, value);
     }
     context.set("run_id", 0);
-    context.set("started_at", jiff::Timestamp::now().to_string());
+    context.set("started_at", clock::now().to_string());
     context.set("idempotency_key", IDEMPOTENCY_KEY);
     context.set("previous", params.get("previous").cloned());
     if let Some(spec) = &task.watermark {

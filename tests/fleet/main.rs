@@ -1,6 +1,6 @@
 //! Real processes against real stores. Each topic is a module; `support` is the harness.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::disallowed_methods)]
 
 #[path = "../../src/dev/private/mod.rs"]
 mod private;
@@ -45,5 +45,6 @@ mod sync_model;
 mod syncs;
 mod times;
 mod topologies;
+mod trouble;
 mod upgrade;
 mod upserts;

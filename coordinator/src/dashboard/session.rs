@@ -11,6 +11,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 use sha2::Sha256;
 use subtle::ConstantTimeEq;
+use syncfleet_shared::store::clock;
 
 use crate::api::access::{Access, Level};
 
@@ -56,7 +57,7 @@ impl Session {
             let line = String::from_utf8_lossy(line.as_bytes());
             let cookies = line.split(';').filter_map(|cookie| cookie.trim().split_once('='));
             let mut ours = cookies.filter(|(name, _)| *name == COOKIE);
-            ours.find_map(|(_, value)| Self::verify(access, value, Timestamp::now()))
+            ours.find_map(|(_, value)| Self::verify(access, value, clock::now()))
         })
     }
 }

@@ -7,7 +7,7 @@ use axum::{
     http::{HeaderMap, header},
     response::{IntoResponse, Redirect, Response},
 };
-use jiff::Timestamp;
+use syncfleet_shared::store::clock;
 
 use super::{
     extract::{Fields, Submission},
@@ -27,7 +27,7 @@ pub async fn submit(
     fields: Fields,
 ) -> Response {
     let next = Some(fields.get("next")).filter(|next| is_ours(next)).unwrap_or("/");
-    match Session::issue(&access, fields.get("token"), Timestamp::now()) {
+    match Session::issue(&access, fields.get("token"), clock::now()) {
         Some(cookie) => with_cookie(&headers, &cookie, LIFETIME, next),
         None if access.is_open() => Redirect::to(next).into_response(),
         None => layout::sign_in(next, Some("That is not this fleet's token.")),

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use maud::{Markup, Render, html};
 use serde_json::Number;
 use syncfleet_shared::{
     observe::reports::{Cause, ExactJson, Reason, Run, Time, Waiting},
+    store::clock,
     value::json,
 };
 
@@ -63,13 +63,13 @@ pub fn nothing() -> Markup {
 /// Relative to now, with the exact time as a tooltip.
 pub fn time(time: impl Into<Option<Time>>) -> Markup {
     let Some(time) = time.into() else { return nothing() };
-    let from_now = time.0.as_millisecond() - Timestamp::now().as_millisecond();
+    let from_now = time.0.as_millisecond() - clock::now().as_millisecond();
     html! { time datetime=(time) title=(time) { (words::relative(from_now)) } }
 }
 
 /// Up to now, if it has not ended.
 pub fn elapsed(start: Time, end: Option<Time>) -> String {
-    let end = end.map_or_else(Timestamp::now, |end| end.0);
+    let end = end.map_or_else(clock::now, |end| end.0);
     words::duration(end.as_millisecond() - start.0.as_millisecond())
 }
 

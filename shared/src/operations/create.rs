@@ -42,7 +42,7 @@ impl<'a> Batch<'a> {
         let mut creations = Vec::with_capacity(runs.len());
         for runs in runs.chunks(if one_by_one { 1 } else { 5000 }) {
             let (inserted, routed) = match runs {
-                [run] if one_by_one && run.run_at.is_none() => {
+                [run] if one_by_one && run.is_due() => {
                     (vec![runs::start_sync(tx, task, origin, run).await?], true)
                 }
                 _ => (runs::insert(tx, task, origin, runs).await?, is_action),

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::{OperationError, Result};
 use crate::{
     config::{Config, Kind, ParamsError, Task},
-    store::postgres::runs::NewRun,
+    store::{clock, postgres::runs::NewRun},
     value::{json, scope, template::Context},
 };
 
@@ -45,8 +45,13 @@ impl NewRun {
     }
 
     pub fn run_at(mut self, time: Option<Timestamp>) -> Self {
-        self.run_at = time.filter(|time| *time > Timestamp::now()).map(Timestamp::as_microsecond);
+        self.run_at = time.map(|time| time.as_microsecond().max(0));
         self
+    }
+
+    /// Ask within a transaction: by then, the clock has been set.
+    pub(super) fn is_due(&self) -> bool {
+        self.run_at.is_none_or(|time| time <= clock::now().as_microsecond())
     }
 
     /// Leaves out the task's `then`.

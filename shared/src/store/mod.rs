@@ -1,5 +1,6 @@
 //! Both stores: all SQL on our tables, and all keys and scripts.
 
+pub mod clock;
 mod fit;
 mod health;
 mod incarnation;

@@ -4,7 +4,10 @@ mod database;
 
 use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
-use syncfleet_shared::config::{Config, ConfigError, Problem, Trigger};
+use syncfleet_shared::{
+    config::{Config, ConfigError, Problem, Trigger},
+    store::clock,
+};
 
 use super::{Error, Global, global};
 use crate::terminal::say;
@@ -59,7 +62,6 @@ async fn examine(config: &Config) -> Result<Report, Error> {
     let mut report = Report {
         config_hash: Some(config.hash.clone()),
         warnings: config.warnings.clone(),
-        schedules: upcoming(config, Timestamp::now()),
         ..Report::default()
     };
     // A pipeline that checks the config need not hold the credentials.
@@ -79,6 +81,7 @@ async fn examine(config: &Config) -> Result<Report, Error> {
         report.errors.extend(database::problems(config, &url).await?);
         report.database_checked = true;
     }
+    report.schedules = upcoming(config, clock::now());
     Ok(report)
 }
 

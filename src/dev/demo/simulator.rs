@@ -13,6 +13,7 @@ use axum::{
     routing::get,
 };
 use serde_json::{Value, json};
+use syncfleet_shared::store::clock;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -105,7 +106,7 @@ async fn answer(
         return request.envelope(Err(refusal("token", "The key is wrong."))).into_response();
     }
 
-    let minute = jiff::Timestamp::now().as_second() / 60;
+    let minute = clock::now().as_second() / 60;
     let meter = syncfleet_shared::locked(&simulator.meter).count(minute);
     if let Err(refusal) = meter.check() {
         return (meter.headers(), request.envelope(Err(refusal))).into_response();

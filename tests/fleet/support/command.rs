@@ -4,7 +4,10 @@ use std::{
     ffi::OsStr,
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        LazyLock,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
@@ -25,6 +28,15 @@ use crate::private;
 const INHERITED: [&str; 4] = ["PATH", "TMPDIR", "RUST_BACKTRACE", "LLVM_PROFILE_FILE"];
 
 static FILES: AtomicUsize = AtomicUsize::new(0);
+
+/// `faketime` forks, so that signals would miss its child. It is only asked where its library is.
+static LIBFAKETIME: LazyLock<String> = LazyLock::new(|| {
+    let arguments = ["-m", "-f", "+0", "printenv", "LD_PRELOAD"];
+    let said = std::process::Command::new("faketime").args(arguments).output();
+    let library = String::from_utf8(said.expect("faketime is not installed").stdout).unwrap();
+    assert!(library.contains("libfaketime"), "faketime preloads {library:?}");
+    library.trim().to_owned()
+});
 
 pub struct Command {
     inner: std::process::Command,
@@ -57,6 +69,14 @@ impl Command {
     pub fn env_remove(mut self, name: &str) -> Self {
         self.inner.env_remove(name);
         self
+    }
+
+    /// Puts this process's wall clock ahead, or behind, by libfaketime. Its timers run true.
+    pub fn skewed(self, seconds: i64) -> Self {
+        self.env("LD_PRELOAD", &*LIBFAKETIME)
+            .env("FAKETIME", format!("{seconds:+}"))
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+            .env("FAKETIME_FORCE_MONOTONIC_FIX", "0")
     }
 
     /// Gives this process a config file of its own.

@@ -1,6 +1,6 @@
 //! From a reply to its outcome. No I/O happens here.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName, LOCATION};
 use syncfleet_shared::{
@@ -99,7 +99,7 @@ impl Judge<'_> {
             let error = reply.sent.redactor(task).text(&failure.message);
             tracing::warn!(task = task.name, error, "skipped a rule that cannot be evaluated");
         };
-        let now = SystemTime::now();
+        let now = retry_after::sent_at(&reply.headers);
         apply_rules(&task.rules, reply.status, &reply.headers, &reply.body, now, broken)
     }
 
@@ -210,7 +210,7 @@ impl Judge<'_> {
     }
 
     fn asked_wait(&self) -> Option<Duration> {
-        retry_after::from_headers(&self.reply.headers, SystemTime::now())
+        retry_after::from_headers(&self.reply.headers)
     }
 
     /// A failure that quotes the start of the body.

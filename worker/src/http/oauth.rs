@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, PoisonError, RwLock},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use reqwest::{
@@ -115,7 +115,7 @@ async fn fetch(oauth: &OAuth, transport: &Transport) -> Result<Token, Failure> {
         let category = if reply.status == 400 { Category::Auth } else { category };
         let said = excerpt(&redactor.text(&body));
         let failure = failed(category, &format!("HTTP {}: {said}", reply.status));
-        return Err(match retry_after::from_headers(&reply.headers, SystemTime::now()) {
+        return Err(match retry_after::from_headers(&reply.headers) {
             Some(wait) => failure.with_retry_after(wait),
             None => failure,
         });

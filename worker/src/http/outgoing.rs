@@ -12,6 +12,7 @@ use serde::Serialize;
 use syncfleet_shared::{
     config::{Provider, Secret, Task},
     model::failure::Failure,
+    store::clock,
 };
 use url::Url;
 
@@ -137,7 +138,7 @@ impl Sent {
 fn add_signature(into: &mut HeaderMap, secret: &Secret, request: &Request) -> Result<(), Failure> {
     let key = into.get(IDEMPOTENCY_KEY).and_then(|key| key.to_str().ok());
     let id = key.map_or_else(|| uuid::Uuid::new_v4().to_string(), str::to_owned);
-    let now = jiff::Timestamp::now().as_second().to_string();
+    let now = clock::now().as_second().to_string();
     let body = request.body.as_ref().map_or("", |body| &body.text);
     let signature = sign::signature(&reveal(secret)?, &id, &now, body.as_bytes())?;
     for (name, value) in

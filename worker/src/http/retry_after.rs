@@ -2,15 +2,26 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use reqwest::header::{HeaderMap, RETRY_AFTER};
-use syncfleet_shared::config::parse_duration;
+use reqwest::header::{DATE, HeaderMap, RETRY_AFTER};
+use syncfleet_shared::{config::parse_duration, store::clock};
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
-pub fn from_headers(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+/// When a reply was sent. The instants in it are by its sender's clock, so its `Date` comes first.
+pub fn sent_at(headers: &HeaderMap) -> SystemTime {
+    let date =
+        headers.get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+    date.unwrap_or_else(|| {
+        UNIX_EPOCH + Duration::from_millis(clock::now().as_millisecond().unsigned_abs())
+    })
+}
+
+pub fn from_headers(headers: &HeaderMap) -> Option<Duration> {
     let text = |name: &str| headers.get(name)?.to_str().ok();
     let precise = text("retry-after-ms").and_then(seconds).map(|wait| wait / 1000);
-    precise.filter(|wait| !wait.is_zero()).or_else(|| parse(text(RETRY_AFTER.as_str())?, now))
+    precise
+        .filter(|wait| !wait.is_zero())
+        .or_else(|| parse(text(RETRY_AFTER.as_str())?, sent_at(headers)))
 }
 
 /// Reads seconds, a duration such as `6m0s`, an HTTP date, an RFC 3339 time or Unix seconds.
@@ -91,9 +102,9 @@ mod tests {
         let mut headers = HeaderMap::new();
         headers.insert("retry-after", "2".parse().unwrap());
         headers.insert("retry-after-ms", "1500".parse().unwrap());
-        assert_eq!(from_headers(&headers, now()), Some(Duration::from_millis(1500)));
+        assert_eq!(from_headers(&headers), Some(Duration::from_millis(1500)));
         headers.insert("retry-after-ms", "-1".parse().unwrap());
-        assert_eq!(from_headers(&headers, now()), Some(Duration::from_secs(2)));
+        assert_eq!(from_headers(&headers), Some(Duration::from_secs(2)));
     }
 
     proptest! {

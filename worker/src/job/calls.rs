@@ -12,8 +12,8 @@ use syncfleet_shared::{
     locked,
     model::failure::{Category, Failure},
     observe::telemetry::CallSpan,
-    store::postgres::commit::CallRecord,
     store::redis::{Admission, CallReport, Heard},
+    store::{clock, postgres::commit::CallRecord},
 };
 use tokio::time::sleep;
 
@@ -179,7 +179,7 @@ impl<'a> Calls<'a> {
                 leads_on: false,
                 span: CallSpan::start(&self.provider.name, &described),
                 request: described,
-                started: (Timestamp::now(), Instant::now()),
+                started: (clock::now(), Instant::now()),
                 status: None,
                 usage: None,
             };
@@ -204,8 +204,8 @@ impl<'a> Calls<'a> {
                 }
                 Outcome::Failed(mut failure) => {
                     if failure.category == Category::Quota && failure.retry_after.is_none() {
-                        failure.retry_after =
-                            Some(self.provider.limits().quota_wait(Timestamp::now()));
+                        let now = self.provider.stores.redis.now(&self.provider.name);
+                        failure.retry_after = Some(self.provider.limits().quota_wait(now));
                     }
                     *locked(failed) = Some(call);
                     return Err(failure);

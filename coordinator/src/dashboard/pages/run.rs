@@ -1,11 +1,11 @@
 //! One run: where it stands, why it waits, and what it did.
 
 use axum::extract::State;
-use jiff::Timestamp;
 use maud::{Markup, html};
 use syncfleet_shared::{
     Stores,
     observe::reports::{self, ExactJson, Job, Reason, Run, RunDetail, RunState, Survey, Waiting},
+    store::clock,
 };
 
 use super::{provider, timeline};
@@ -91,9 +91,7 @@ async fn why_it_waits(
     if !may_wait {
         return Ok(None);
     }
-    if let Some(time) =
-        run.next_attempt_at.filter(|time| time.0 > Timestamp::now() && !is_under_way)
-    {
+    if let Some(time) = run.next_attempt_at.filter(|time| time.0 > clock::now() && !is_under_way) {
         let what = if run.state == RunState::Queued { "It" } else { "Its next attempt" };
         return Ok(Some(html! { p { (what) " is due " (widgets::time(time)) "." } }));
     }
@@ -164,7 +162,7 @@ fn jobs(jobs: &[&Job]) -> Markup {
                     td data-label="Attempts" { (job.attempts) }
                     td data-label="Rows" { (words::number(job.rows)) }
                     td data-label="Next attempt" {
-                        (widgets::time(job.next_attempt_at.filter(|time| time.0 > Timestamp::now())))
+                        (widgets::time(job.next_attempt_at.filter(|time| time.0 > clock::now())))
                     }
                 }
             } }

@@ -7,6 +7,7 @@ use syncfleet_shared::{
     Stores,
     config::Config,
     observe::reports::{self, Run, RunFilter, RunState},
+    store::clock,
 };
 
 use crate::dashboard::{Asked, Button, Session, Shown, given, page, widgets, words};
@@ -118,7 +119,7 @@ fn row(run: &Run, ticks: bool) -> Markup {
             }
             td.tight {
                 (widgets::state(run.state.as_str()))
-                @if let Some(time) = run.next_attempt_at.filter(|time| time.0 > jiff::Timestamp::now()) {
+                @if let Some(time) = run.next_attempt_at.filter(|time| time.0 > clock::now()) {
                     " " span.muted { (widgets::time(time)) }
                 }
             }

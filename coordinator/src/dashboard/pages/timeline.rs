@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use jiff::Timestamp;
 use maud::{Markup, html};
-use syncfleet_shared::observe::reports::{Attempt, Call};
+use syncfleet_shared::{
+    observe::reports::{Attempt, Call},
+    store::clock,
+};
 
 use crate::dashboard::{Tone, widgets, widgets::percent, words};
 
@@ -17,7 +19,7 @@ const FEW: usize = 5;
 type Stretch = Range<i64>;
 
 pub fn draw(attempts: &[Attempt]) -> Markup {
-    let now = Timestamp::now().as_millisecond();
+    let now = clock::now().as_millisecond();
     let stretch = |attempt: &Attempt| {
         attempt.started_at.0.as_millisecond()
             ..attempt.ended_at.map_or(now, |end| end.0.as_millisecond())

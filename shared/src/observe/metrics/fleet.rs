@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Stores,
     observe::reports::{self, BreakerState, Freshness, Provider, Survey},
-    store::redis::QueueDepth,
+    store::{clock, redis::QueueDepth},
 };
 
 /// What a store cannot tell in time is left out, so that nobody takes it for zero.
@@ -49,7 +49,7 @@ fn describe_budgets(providers: &[Provider], scrape: &mut Scrape) {
     let quota_limit = scrape.gauge("quota_limit", "What the quota allows in its window");
     let quota_spent = scrape.gauge("quota_spent", "What is spent of the quota in its window");
 
-    let now = jiff::Timestamp::now();
+    let now = clock::now();
     for provider in providers {
         let name = ("provider", provider.name.as_str());
         paused.set(&[name], provider.paused);

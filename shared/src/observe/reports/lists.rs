@@ -1,14 +1,16 @@
 //! Runs, tasks and workers: the store's rows, completed from the config and from Redis.
 
 use futures_util::future::join_all;
-use jiff::Timestamp;
 
 use crate::{
     Stores,
     operations::OperationError,
-    store::postgres::{
-        PostgresError,
-        reports::{self, Run, RunDetail, Task, Time, Worker},
+    store::{
+        clock,
+        postgres::{
+            PostgresError,
+            reports::{self, Run, RunDetail, Task, Time, Worker},
+        },
     },
 };
 
@@ -28,7 +30,7 @@ pub async fn run_detail(stores: &Stores, id: i64) -> Result<RunDetail, Operation
 pub async fn tasks(stores: &Stores) -> Result<Vec<Task>, PostgresError> {
     let mut tasks = reports::task_counts(&stores.postgres, &stores.config).await?;
     tasks.sort_by(|a, b| a.name.cmp(&b.name));
-    let now = Timestamp::now();
+    let now = clock::now();
     for report in &mut tasks {
         let Some(task) = stores.config.tasks.get(&report.name) else { continue };
         report.known = true;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
-use jiff::Timestamp;
 
 use super::{
     provider::{Backlog, Breaker, BreakerState, Hold, Provider, Quota, Rate},
@@ -13,6 +12,7 @@ use crate::{
     Stores,
     model::limits::{self, Limits},
     store::{
+        clock,
         postgres::{
             PostgresError, presence,
             reports::{Standing, Time, standing},
@@ -81,7 +81,7 @@ fn describe(
     saved: &Standing,
     snapshot: Option<&Snapshot>,
 ) -> Provider {
-    let now = snapshot.map_or_else(|| Timestamp::now().as_millisecond(), |snapshot| snapshot.now);
+    let now = snapshot.map_or_else(|| clock::now().as_millisecond(), |snapshot| snapshot.now);
     // A Redis that has lost the budget is given the saved one before it admits a call.
     let budget = match snapshot {
         Some(snapshot) if snapshot.budget.restored_at > 0 => snapshot.budget.clone(),

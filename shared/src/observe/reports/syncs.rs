@@ -5,9 +5,12 @@ use jiff::Timestamp;
 use crate::{
     Stores,
     config::{Config, Task},
-    store::postgres::{
-        PostgresError,
-        reports::{List, SyncFilter, SyncScope, Time, scopes},
+    store::{
+        clock,
+        postgres::{
+            PostgresError,
+            reports::{List, SyncFilter, SyncScope, Time, scopes},
+        },
     },
     value::scope,
 };
@@ -16,7 +19,7 @@ use crate::{
 pub async fn syncs(stores: &Stores, filter: &SyncFilter) -> Result<List<SyncScope>, PostgresError> {
     let config = &stores.config;
     let mut syncs = scopes(&stores.postgres, config, filter).await?;
-    let now = Timestamp::now();
+    let now = clock::now();
     for sync in &mut syncs {
         let Some(task) = config.tasks.get(&sync.task) else { continue };
         let is_fresh = |Time(success)| {

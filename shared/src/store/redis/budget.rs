@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -25,10 +25,10 @@ const HEADROOM: f64 = 0.04;
 /// A worker that comes for its call this late, in milliseconds, does not delay the next.
 const MAX_LATENESS: f64 = 8.0;
 
-pub(super) fn limits_argument(limits: &Limits) -> String {
-    // Redis picks the window by its own clock, which may be a little off ours.
+pub(super) fn limits_argument(limits: &Limits, now: impl Fn() -> Timestamp) -> String {
+    // Redis picks the window by its own clock, which may be a little off what we know of it.
     let quotas = limits.quotas.iter().map(|quota| {
-        let earlier = Timestamp::now() - Duration::from_secs(1);
+        let earlier = now() - Duration::from_secs(1);
         let next = |end: &Timestamp| Some(limits.window_end(quota.window, *end));
         let ends = std::iter::successors(Some(earlier), next).skip(1).take(3);
         let ends: Vec<_> = ends.map(Timestamp::as_millisecond).collect();
@@ -191,7 +191,7 @@ impl Redis {
         reports: &[CallReport],
         asks: &[Ask<'_>],
     ) -> Result<Option<Vec<Admission>>, RedisError> {
-        let limits = limits_argument(limits);
+        let limits = limits_argument(limits, || self.now(provider));
         let reports = serde_json::to_string(reports).unwrap_or_default();
         let asks = serde_json::to_string(asks).unwrap_or_default();
         let reply = self.run_restored(&ADMIT, provider, |command| {
@@ -216,15 +216,20 @@ impl Redis {
         from: Arc<str>,
     ) -> Result<(), RedisError> {
         let (generation, _) = self.link.primary().await?;
-        self.run::<()>(&RESTORE, provider, |command| _ = command.arg(saved).arg(&*from)).await?;
+        let asked = Instant::now();
+        let now =
+            self.run(&RESTORE, provider, |command| _ = command.arg(saved).arg(&*from)).await?;
+        self.hear(provider, now, asked);
         crate::locked(&self.restored).insert(provider.to_owned(), (generation, from));
         Ok(())
     }
 
     pub async fn inspect(&self, provider: &str, tasks: &[&str]) -> Result<Snapshot, RedisError> {
         type Reply = (i64, HashMap<String, String>, u64, u64, Vec<(u64, u64, u64, Option<i64>)>);
+        let asked = Instant::now();
         let (now, fields, leases, calls_in_flight, queues): Reply =
             self.run(&INSPECT, provider, |command| _ = command.arg(tasks)).await?;
+        self.hear(provider, now, asked);
         let depth = |(total, due, closing_due, earliest_due)| QueueDepth {
             total,
             due,

@@ -3,11 +3,20 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
+use jiff::Timestamp;
+
 use super::{RedisError, address::Address, keys::Keys, link::Link, reads::Reads};
-use crate::store::{health::Health, incarnation::Incarnation};
+use crate::{
+    locked,
+    store::{
+        clock::{self, Clock},
+        health::Health,
+        incarnation::Incarnation,
+    },
+};
 
 #[derive(Clone)]
 pub struct Redis {
@@ -19,6 +28,8 @@ pub struct Redis {
     /// For each provider, the connection on which its budget was last restored. Behind another
     /// connection, or after an error, there may be a replica that missed a pause or a hold.
     pub(super) restored: Arc<Mutex<HashMap<String, Restored>>>,
+    /// For each provider, since each shard of a Cluster has its own.
+    clocks: Arc<Mutex<HashMap<String, Clock>>>,
 }
 
 /// The link's generation, and the incarnation of the database that the budget came from.
@@ -36,7 +47,8 @@ impl Redis {
         let health = Arc::new(Health::new("Redis"));
         let link = Arc::new(Link::new(Address::parse(url)?, timeout, health.clone()));
         let keys = Keys::new(prefix);
-        Ok(Self { link, reads: None, keys, incarnation, health, restored: Arc::default() })
+        let (restored, clocks) = Default::default();
+        Ok(Self { link, reads: None, keys, incarnation, health, restored, clocks })
     }
 
     /// From now on, reads go through a pool. A worker reads too little to need one.
@@ -46,6 +58,19 @@ impl Redis {
 
     pub(crate) fn apart(&self) -> Self {
         Self { link: Arc::new(self.link.apart()), restored: Arc::default(), ..self.clone() }
+    }
+
+    /// The time by the clock that a provider's holds and quota windows go by.
+    pub fn now(&self, provider: &str) -> Timestamp {
+        locked(&self.clocks).get(provider).map_or_else(clock::now, Clock::now)
+    }
+
+    /// A script has just answered what was `asked`, with its time in Unix milliseconds.
+    pub(super) fn hear(&self, provider: &str, millis: i64, asked: Instant) {
+        if let Ok(time) = Timestamp::from_millisecond(millis) {
+            let mut clocks = locked(&self.clocks);
+            clocks.entry(provider.to_owned()).or_default().hear(time, asked, Instant::now());
+        }
     }
 
     pub async fn ping(&self) -> Result<(), RedisError> {

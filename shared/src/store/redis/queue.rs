@@ -85,7 +85,7 @@ impl Redis {
     }
 
     pub async fn claim(&self, claim: &Claim<'_>) -> Result<Claimed, RedisError> {
-        let limits = limits_argument(claim.limits);
+        let limits = limits_argument(claim.limits, || self.now(claim.provider));
         let reply = self.run_restored(&CLAIM, claim.provider, |command| {
             command.arg(claim.owner).arg(millis(claim.lease)).arg(millis(claim.busy_recheck));
             command.arg(claim.most.min(BATCH)).arg(&limits);

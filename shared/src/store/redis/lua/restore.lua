@@ -2,7 +2,7 @@
 --
 -- ARGV: as JSON: paused, pause_version, hold_until, hold_reason, hold_version, and quotas, each
 --       with id, window_end and spent.
--- Returns: nothing. Whatever Redis knows to be newer stays.
+-- Returns: the time. Whatever Redis knows to be newer stays.
 local saved = cjson.decode(ARGV[1])
 local budget = read_budget()
 local changed = not budget
@@ -45,4 +45,4 @@ for _, quota in ipairs(saved.quotas) do
 end
 
 if changed then wake() end
-return 0
+return now

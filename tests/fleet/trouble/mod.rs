@@ -1,0 +1,3 @@
+//! Trouble stays where it is, and shows.
+
+mod clocks;
