@@ -54,6 +54,7 @@ async fn a_total_is_believed_over_an_empty_page() {
         let (is_second, is_last) = (data[0]["id"] == 6, data[0]["id"] == 16);
         Json(match &*call.path {
             "/hole" | "/stuck" if is_second => json!({ "data": [], "pages": 4, "count": 20 }),
+            "/hole" if data[0]["id"] == 11 && call.repeat == 0 => json!({ "data": [], "pages": 4 }),
             "/slip" | "/offset_slip" if (is_second || is_last) && call.repeat == 0 => {
                 json!({ "data": [], "pages": 0, "count": 0 })
             }

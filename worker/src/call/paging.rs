@@ -22,7 +22,7 @@ use super::{
 };
 
 const MAX_CURSOR_BYTES: usize = 64 * 1024;
-/// After this many empty pages in a row, a `total` that equals the items so far counts items.
+/// After this many empty replies in a row, a `total` that equals the items so far counts items.
 const EMPTY_PAGES_PAST_THE_END: u32 = 5;
 
 /// The page to fetch. It is stored with the job, so it is small and holds no credentials.
@@ -176,17 +176,22 @@ impl Position {
                 "there are more than `fleet.limits.pages` ({page}) pages"
             )));
         }
-        if goes_on && next.empty == 1 && !next.is_lent() {
+        if goes_on && next.is_newly_empty() && !next.is_lent() {
             // The provider said that there is more, so the page may be empty by a slip of its own.
             next.pages = self.pages;
         }
         Ok(goes_on.then_some(next))
     }
 
+    /// Whether the last page was empty for the first time. Each empty page is asked for twice.
+    fn is_newly_empty(&self) -> bool {
+        self.empty % 2 == 1
+    }
+
     fn note_total(&mut self, reply: &Reply, path: Option<&Path>) {
         let stated = path.and_then(|path| number(path.first(&reply.body)?));
         // A page that is empty by a slip tends to say that there is nothing at all.
-        if stated.is_some() && (self.empty != 1 || stated > self.total) {
+        if stated.is_some() && (!self.is_newly_empty() || stated > self.total) {
             self.total = stated;
         }
     }
@@ -199,7 +204,7 @@ impl Position {
                 tracing::warn!("`paging.total` is the number of rows: give the number of pages");
                 false
             }
-            Some(total) if total >= read => total > read || self.empty == 1 && self.pages > 1,
+            Some(total) if total >= read => total > read || self.is_newly_empty() && self.pages > 1,
             _ => self.empty == 0,
         }
     }

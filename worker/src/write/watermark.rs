@@ -27,7 +27,7 @@ pub struct Marks {
     /// What the first page asked from. Later ones must ask the same.
     from: Option<String>,
     highest: Option<String>,
-    /// The highest before the first counted page, up to which no row can have slipped by.
+    /// The highest up to which no row can have slipped by, from before the first counted page.
     unslipped: Option<String>,
     /// Whether some page was not sorted oldest first.
     unsorted: bool,
@@ -98,7 +98,11 @@ impl<'a> Pass<'a> {
     ) -> Result<(), Failure> {
         marks.highest = self.highest(parse(&marks.highest), rows)?;
         if !is_counted {
-            marks.unslipped.clone_from(&marks.highest);
+            // A row that slips may share the last one's value, which `>` would then pass over.
+            let value = |row| self.spec.path.first(row);
+            let edge = rows.iter().rev().find_map(|row| value(row));
+            let before_edge = Vec::from_iter(rows.iter().copied().filter(|row| value(row) != edge));
+            marks.unslipped = self.highest(parse(&marks.unslipped), &before_edge)?;
         }
         // An item that a filter drops moves in the list all the same.
         let has_mark = |item: &&Value| self.spec.path.first(item).is_some();
@@ -282,7 +286,7 @@ mod tests {
     fn a_row_that_moves_to_the_end_of_counted_pages_holds_the_watermark_back() {
         let first = "[[1, 1700000001], [2, 1700000002]]";
         let last = |id| format!("[[4, 1700000004], [{id}, 1717200009]]");
-        assert_eq!(after(&task("at", ""), None, &[first, &last(1)]).unwrap(), "1700000002");
+        assert_eq!(after(&task("at", ""), None, &[first, &last(1)]).unwrap(), "1700000001");
         assert_eq!(after(&task("at", ""), None, &[first, &last(5)]).unwrap(), "1700000004");
     }
 
