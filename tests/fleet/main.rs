@@ -16,6 +16,7 @@ mod calls;
 mod campaign;
 mod chart;
 mod check;
+mod completeness;
 mod contract;
 mod dashboard;
 mod demo;
