@@ -76,7 +76,7 @@ async fn a_total_is_believed_over_an_empty_page() {
     succeed(&fleet, "hole").await;
 
     assert_eq!(ids(&fleet, "hole").await, Vec::from_iter((1..=5).chain(11..=20)));
-    assert_eq!(calls_to(&provider, "mistaken").len(), 10);
+    assert_eq!(calls_to(&provider, "mistaken").len(), 16);
     assert_says(
         &fail(&fleet, "stuck").await,
         "offset 5 is empty, but `total` says that there are 20",

@@ -22,7 +22,7 @@ use super::{
 };
 
 const MAX_CURSOR_BYTES: usize = 64 * 1024;
-/// After this many empty replies in a row, a `total` that equals the items so far counts items.
+/// After this many empty pages in a row, a `total` that equals the items so far counts items.
 const EMPTY_PAGES_PAST_THE_END: u32 = 5;
 
 /// The page to fetch. It is stored with the job, so it is small and holds no credentials.
@@ -200,7 +200,9 @@ impl Position {
     fn has_page(&self, start: u64) -> bool {
         let read = f64::from(self.pages) + start.saturating_sub(1) as f64;
         match self.total {
-            Some(total) if self.empty > EMPTY_PAGES_PAST_THE_END && total == self.items as f64 => {
+            Some(total)
+                if self.empty / 2 > EMPTY_PAGES_PAST_THE_END && total == self.items as f64 =>
+            {
                 tracing::warn!("`paging.total` is the number of rows: give the number of pages");
                 false
             }
