@@ -1,3 +1,4 @@
 //! Trouble stays where it is, and shows.
 
+mod clocks;
 mod sharing;
