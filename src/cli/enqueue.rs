@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use syncfleet_shared::{
     config::{Config, Task},
     operations::{Batch, NewRun, Origin},
+    store::StoreError,
     value::json,
 };
 use tokio::sync::mpsc;
@@ -36,7 +37,10 @@ pub struct Args {
 
 /// One transaction takes the whole input, so a bad line leaves nothing behind.
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let stores = global.fitting_stores().await?;
+    let stores = global.stores().await?;
+    if let Some(misfit) = stores.misfit().await {
+        return Err(StoreError::Misfit(misfit).into());
+    }
     let task = stores.config.task(&args.task)?;
     let input: Box<dyn Read + Send> =
         match args.file.filter(|path| path.as_os_str() != "-") {
@@ -61,6 +65,8 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     }
     let read = reading.await.map_err(Error::failed)?;
     read.map_err(|cause| Error::usage(format!("{cause}; nothing was enqueued")))?;
+    // Only now, because it takes the prefix for this database.
+    stores.require_fit().await?;
     tx.commit().await?;
     batch.announce(&stores).await;
     progress.finish_and_clear();
