@@ -3,8 +3,7 @@
 use std::{error::Error, sync::Arc};
 
 use rustls::{
-    CertificateError, ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore,
-    SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -52,7 +51,7 @@ impl Pem {
 
 impl Tls {
     /// Reads the files anew, so that a renewed certificate needs no restart.
-    pub async fn session(&self) -> Result<ClientConnection, Cause> {
+    pub async fn config(&self) -> Result<Arc<ClientConfig>, Cause> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let mut roots = RootCertStore::empty();
         for root in self.roots.read().await? {
@@ -73,7 +72,7 @@ impl Tls {
             (None, None) => config.with_no_client_auth(),
             _ => return Err("`sslcert` and `sslkey` must be given together".into()),
         };
-        Ok(ClientConnection::new(config.into(), self.name.clone().try_into()?)?)
+        Ok(config.into())
     }
 }
 

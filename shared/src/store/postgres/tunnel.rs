@@ -5,38 +5,35 @@
 
 use std::{
     fs::{self, DirBuilder},
-    io::{self, ErrorKind, Read, Write},
+    io,
     os::unix::fs::DirBuilderExt,
     path::PathBuf,
-    sync::Mutex,
 };
 
-use rustls::ClientConnection;
 use sqlx::{
     ConnectOptions, PgConnection,
     postgres::{PgConnectOptions, PgSslMode},
 };
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncReadExt, AsyncWriteExt, copy, split},
     net::{TcpStream, UnixListener, UnixStream},
 };
+use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::tls::Tls;
-use crate::locked;
 
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
-/// The most that one TLS record holds.
-const CHUNK: usize = 16 * 1024;
 
 pub async fn connect(options: &PgConnectOptions, tls: &Tls) -> Result<PgConnection, sqlx::Error> {
-    let session = Session(Mutex::new(tls.session().await.map_err(sqlx::Error::Tls)?));
+    let connector = TlsConnector::from(tls.config().await.map_err(sqlx::Error::Tls)?);
+    let name = tls.name.clone().try_into().map_err(|error| sqlx::Error::Tls(Box::new(error)))?;
     let mut server = TcpStream::connect((tls.host.as_str(), options.get_port())).await?;
     server.set_nodelay(true)?;
     server.write_all(&SSL_REQUEST).await?;
     if server.read_u8().await? != b'S' {
         return Err(sqlx::Error::Tls("the server does not offer TLS".into()));
     }
-    session.shake_hands(&mut server).await?;
+    let server = connector.connect(name, server).await?;
 
     let folder = Folder::new()?;
     let listener = UnixListener::bind(folder.0.join(format!(".s.PGSQL.{}", options.get_port())))?;
@@ -44,7 +41,7 @@ pub async fn connect(options: &PgConnectOptions, tls: &Tls) -> Result<PgConnecti
     let mut relay = None;
     let accept = async {
         let client = accept_own(listener).await?;
-        relay = Some(tokio::spawn(session.relay(client, server)));
+        relay = Some(tokio::spawn(self::relay(client, server)));
         Ok(())
     };
     match (tokio::try_join!(plain.connect(), accept), relay) {
@@ -91,66 +88,14 @@ impl Drop for Folder {
     }
 }
 
-struct Session(Mutex<ClientConnection>);
-
-impl Session {
-    async fn shake_hands(&self, server: &mut TcpStream) -> io::Result<()> {
-        let mut buffer = vec![0; CHUNK];
-        loop {
-            server.write_all(&self.encrypt(&[])?).await?;
-            if !locked(&self.0).is_handshaking() {
-                return Ok(());
-            }
-            match server.read(&mut buffer).await? {
-                0 => return Err(ErrorKind::UnexpectedEof.into()),
-                count => _ = self.decrypt(&buffer[..count])?,
-            }
-        }
-    }
-
-    /// The two directions never wait for each other, or a large query and its notices could deadlock.
-    async fn relay(self, mut client: UnixStream, mut server: TcpStream) -> io::Result<()> {
-        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-        tokio::select! {
-            // A server that closes says why first.
-            biased;
-            ended = carry(from_server, to_client, |bytes| self.decrypt(bytes)) => ended,
-            ended = carry(from_client, to_server, |bytes| self.encrypt(bytes)) => ended,
-        }
-    }
-
-    /// Also gives whatever the session itself has to send.
-    fn encrypt(&self, plain: &[u8]) -> io::Result<Vec<u8>> {
-        let (mut session, mut records) = (locked(&self.0), Vec::new());
-        session.writer().write_all(plain)?;
-        while session.wants_write() {
-            session.write_tls(&mut records)?;
-        }
-        Ok(records)
-    }
-
-    fn decrypt(&self, mut records: &[u8]) -> io::Result<Vec<u8>> {
-        let (mut session, mut plain) = (locked(&self.0), Vec::new());
-        while !records.is_empty() && session.read_tls(&mut records)? > 0 {
-            let state = session.process_new_packets().map_err(io::Error::other)?;
-            let start = plain.len();
-            plain.resize(start + state.plaintext_bytes_to_read(), 0);
-            session.reader().read_exact(&mut plain[start..])?;
-        }
-        Ok(plain)
-    }
-}
-
-async fn carry(
-    mut from: impl AsyncReadExt + Unpin,
-    mut to: impl AsyncWriteExt + Unpin,
-    convert: impl Fn(&[u8]) -> io::Result<Vec<u8>>,
-) -> io::Result<()> {
-    let mut buffer = vec![0; CHUNK];
-    loop {
-        match from.read(&mut buffer).await? {
-            0 => return Ok(()),
-            count => to.write_all(&convert(&buffer[..count])?).await?,
-        }
+/// The two directions never wait for each other, or a large query and its notices could deadlock.
+async fn relay(mut client: UnixStream, server: TlsStream<TcpStream>) -> io::Result<u64> {
+    let (mut from_client, mut to_client) = client.split();
+    let (mut from_server, mut to_server) = split(server);
+    tokio::select! {
+        // A server that closes says why first.
+        biased;
+        ended = copy(&mut from_server, &mut to_client) => ended,
+        ended = copy(&mut from_client, &mut to_server) => ended,
     }
 }
