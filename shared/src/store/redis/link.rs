@@ -355,7 +355,7 @@ fn code(error: &RedisError) -> Option<&str> {
     if let RedisError::Command(error) = error { error.code() } else { None }
 }
 
-fn is_closed(error: &RedisError) -> bool {
+pub fn is_closed(error: &RedisError) -> bool {
     matches!(error, RedisError::Command(error)
         if error.is_connection_dropped() || error.kind() == ErrorKind::ClusterConnectionNotFound)
 }

@@ -12,7 +12,7 @@ use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisResult, Value};
 use super::{
     RedisError,
     address::{self, Node, Topology},
-    link::Link,
+    link::{Link, is_closed},
 };
 use crate::locked;
 
@@ -81,6 +81,19 @@ impl Reads {
 
     /// Fails if the node is out of reach. The inner result is what it answered.
     async fn ask(
+        &self,
+        link: &Link,
+        node: &Node,
+        command: &Cmd,
+    ) -> Result<RedisResult<Value>, RedisError> {
+        match self.ask_once(link, node, command).await {
+            // It can be closed between the pool's check and the command.
+            Err(error) if is_closed(&error) => self.ask_once(link, node, command).await,
+            reply => reply,
+        }
+    }
+
+    async fn ask_once(
         &self,
         link: &Link,
         node: &Node,
