@@ -43,6 +43,7 @@ pub async fn violations(rig: &Rig) -> Vec<Violation> {
         found.extend(evidence.into_iter().map(|evidence| (rule.into(), evidence)));
     };
     add("nothing is left in Redis", leftovers(&rig.fleet).await);
+    add("unrelated work keeps moving", rig.stalls.clone());
     add("processes stay up", rig.deaths.clone());
     let panicked = rig.fleet.logs().into_iter().filter(|(_, log)| log.contains("panicked"));
     add("nothing panics", panicked.map(|(_, log)| log).collect());

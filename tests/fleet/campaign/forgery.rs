@@ -18,6 +18,9 @@ const FORGERY: &str = r#"
         (4, 'charge', '{}', 'cancelled', null, now(), now()),
         (5, 'stock', '{"store": 1}', 'succeeded', null, now(), now()),
         (6, 'join', '{"owner": {"id": "1"}, "member": {"id": "2"}}', 'running', null, now(), null);
+    insert into syncfleet.runs
+    select 10 + n, 'beat', jsonb_build_object('beat', n, 'drum', 1), 'succeeded', null, now(), now()
+    from generate_series(1, 9) n;
     insert into accepted values (2, now() + interval '1 hour');
     insert into endings values (2, 'succeeded', now());
     insert into effects values (4, 'on_failure', '{"uncertain": false}');

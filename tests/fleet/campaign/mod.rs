@@ -13,6 +13,7 @@ mod provider;
 mod rig;
 mod sabotage;
 mod slowlog;
+mod squeeze;
 
 use std::{fmt, time::Duration};
 
@@ -35,6 +36,7 @@ struct Figures {
     failed_seeds: Vec<u64>,
     faults: usize,
     runs: i64,
+    scheduled: i64,
     calls: i64,
     excused_calls: i64,
     slowest_script: Duration,
@@ -46,6 +48,7 @@ impl Figures {
             failed_seeds: [self.failed_seeds, other.failed_seeds].concat(),
             faults: self.faults + other.faults,
             runs: self.runs + other.runs,
+            scheduled: self.scheduled + other.scheduled,
             calls: self.calls + other.calls,
             excused_calls: self.excused_calls + other.excused_calls,
             slowest_script: self.slowest_script.max(other.slowest_script),
@@ -68,6 +71,8 @@ async fn campaign(seed: u64, faults: usize) -> Figures {
         rig.add(role).await;
     }
 
+    rig.fleet.execute("insert into ticking values (1), (2), (3)").await;
+
     let mut seeds = StdRng::seed_from_u64(seed);
     let (client, stop) = (Client::new(&rig, StdRng::from_rng(&mut seeds)), Gate::closed());
     let nemesis = async {
@@ -78,12 +83,14 @@ async fn campaign(seed: u64, faults: usize) -> Figures {
     let (faults, ()) = tokio::join!(nemesis, client.run(stop));
 
     rig.history.note("all is healed");
+    rig.fleet.execute("truncate ticking").await;
     let violations = checker::verdict(&mut rig, DEADLINE * 2).await;
     rig.read_slowlog().await;
     let figures = Figures {
         failed_seeds: if violations.is_empty() { Vec::new() } else { vec![seed] },
         faults,
         runs: rig.fleet.count("syncfleet.runs").await,
+        scheduled: rig.fleet.count("syncfleet.runs where origin = 'schedule'").await,
         calls: rig.fleet.count("calls").await,
         excused_calls: rig.fleet.count("calls where excused").await,
         slowest_script: rig.slowest_script,
@@ -110,6 +117,7 @@ async fn the_promises_hold_through_every_kind_of_fault() {
     let figures = campaign(0, nemesis::deck_size()).await;
 
     assert!(figures.failed_seeds.is_empty(), "try `scripts/campaign 0 {}`", nemesis::deck_size());
+    assert!(figures.scheduled > 0, "no schedule ticked: {figures}");
     assert!(figures.runs > 20 && figures.calls > figures.excused_calls, "too idle: {figures}");
 }
 

@@ -13,6 +13,7 @@ use tokio::time::sleep;
 use super::{
     rig::{LEASE, Rig, Role},
     slowlog,
+    squeeze::{TableLock, alter_login, insist},
 };
 use crate::{
     private::Redis,
@@ -48,11 +49,15 @@ enum Fault {
     EmptyRedis,
     PromoteReplica,
     RestartPostgres,
+    LockTable,
+    ReadOnly,
+    ExhaustConnections,
 }
 
 fn deck() -> Vec<Fault> {
     use {Fault::*, Network::*};
     let mut deck = vec![FlushScripts, RestartRedis, EmptyRedis, PromoteReplica, RestartPostgres];
+    deck.extend([LockTable, ReadOnly, ExhaustConnections]);
     deck.extend([Kill, Terminate, Freeze].map(|fault| fault(Role::Coordinator)));
     deck.extend([Kill, Kill, Terminate, Freeze, Freeze].map(|fault| fault(Role::Worker)));
     for store in [Store::Redis, Store::Postgres] {
@@ -73,6 +78,9 @@ enum Cure {
     Heal(Store),
     /// The node has gone on using this, the old primary.
     Rejoin(Box<Redis>),
+    Unlock(Box<TableLock>),
+    /// What to alter of the fleet's login.
+    Relent(&'static str),
 }
 
 struct Lasting {
@@ -157,6 +165,10 @@ impl<'a> Nemesis<'a> {
                 lasts /= 3;
                 Some(self.promote_replica(node).await)
             }
+            Fault::LockTable | Fault::ReadOnly | Fault::ExhaustConnections => {
+                self.rig.history.note(&format!("{fault:?}"));
+                Some(self.squeeze(fault).await)
+            }
             _ => {
                 self.rig.history.note(&format!("{fault:?}"));
                 self.break_store(fault).await;
@@ -193,6 +205,16 @@ impl<'a> Nemesis<'a> {
             }
         }
         Some(Cure::Heal(store))
+    }
+
+    async fn squeeze(&mut self, fault: Fault) -> Cure {
+        let (change, undo) = match fault {
+            Fault::LockTable => return Cure::Unlock(Box::new(TableLock::take(self.rig).await)),
+            Fault::ReadOnly => ("set default_transaction_read_only = on", "reset all"),
+            _ => ("connection limit 6", "connection limit -1"),
+        };
+        alter_login(self.rig, change).await;
+        Cure::Relent(undo)
     }
 
     async fn break_store(&mut self, fault: Fault) {
@@ -239,6 +261,15 @@ impl<'a> Nemesis<'a> {
     async fn cure(&mut self, Lasting { node, since, cure, .. }: Lasting) {
         let name = self.rig.nodes[node].name.clone();
         let event = match cure {
+            Cure::Unlock(lock) if !lock.may_end(self.rig).await => {
+                let until = Instant::now() + Duration::from_millis(200);
+                return self.lasting.push(Lasting { node, since, until, cure: Cure::Unlock(lock) });
+            }
+            Cure::Unlock(_) => return self.rig.history.note("the table is unlocked"),
+            Cure::Relent(change) => {
+                insist(self.rig, &format!("alter role {} {change}", self.rig.login)).await;
+                return self.rig.history.note(&format!("the login is altered: {change}"));
+            }
             Cure::Respawn => {
                 // A worker that is slow to leave gets SIGKILL, as it would on Kubernetes.
                 self.rig.nodes[node].process.kill().await;

@@ -29,9 +29,16 @@ impl Links {
             Role::Worker => &["worker", "--concurrency", "16"],
             Role::Coordinator => &["coordinator", "--listen", "127.0.0.1:0"],
         });
-        let command = command.env("REDIS_URL", self.redis.url());
-        command.env("DATABASE_URL", self.postgres.url()).env("PROCESS", name)
+        // No machine of the fleet knows the time.
+        let skew = [-180, 180, 7200][name.bytes().last().map_or(0, usize::from) % 3];
+        let command = command.skewed(skew).env("REDIS_URL", self.redis.url());
+        let url = self.postgres.url().replace("//postgres:", &format!("//{}:", login(fleet)));
+        command.env("DATABASE_URL", url).env("PROCESS", name)
     }
+}
+
+fn login(fleet: &Fleet) -> String {
+    format!("fleet_of_{}", fleet.database.name())
 }
 
 pub struct Node {
@@ -51,6 +58,10 @@ pub struct Rig {
     pub slowest_script: Duration,
     /// Processes that ended although nobody had told them to.
     pub deaths: Vec<String>,
+    /// Work that was held up by trouble which was none of its own.
+    pub stalls: Vec<String>,
+    /// The role of the fleet's processes. Limits do not apply to a superuser.
+    pub login: String,
 }
 
 impl Rig {
@@ -64,7 +75,14 @@ impl Rig {
         let builder =
             variables.iter().fold(builder, |builder, (name, value)| builder.env(name, value));
         let fleet = builder.start().await;
+        let (login, url) = (login(&fleet), url::Url::parse(fleet.database.url()).unwrap());
+        let password = url.password().unwrap();
+        fleet
+            .execute(&format!("create role {login} login password '{password}' in role postgres"))
+            .await;
         Self {
+            login,
+            stalls: Vec::new(),
             nodes: Vec::new(),
             client_redis: Proxy::redis(&fleet).await,
             provider,

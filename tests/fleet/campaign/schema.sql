@@ -12,6 +12,13 @@ create trigger note_write after insert or update on items for each row execute f
 
 create table effects (run bigint not null, kind text not null, error jsonb);
 
+-- For the tasks that a lock on `effects` must not hold up.
+create table asides (run bigint not null);
+
+-- While it has rows, each scheduled instant starts one run for each.
+create table ticking (drum integer not null);
+create sequence beats;
+
 -- What the client was told, or committed in the same transaction as its request.
 create table accepted (run bigint not null, due timestamptz);
 create table cancellations (run bigint not null, acknowledged boolean not null);

@@ -9,7 +9,7 @@ with runs as materialized (
     select runs.*,
            count(*) filter (where kind in ('sql', 'on_success')) as successes,
            count(*) filter (where kind = 'on_failure') as failures
-    from runs left join effects on run = id
+    from runs left join (select run, kind from effects union all select run, 'sql' from asides) effects on run = id
     group by id, task, params, state, runs.error, created_at, finished_at, is_sync, card
 ), written as materialized (
     select calls.*, writes.at from writes join calls on number = call
@@ -108,6 +108,15 @@ where a.provider = 'shop' group by a.number having count(*) > 2 * 15 + 1 + 4
 
 union all select 'the quota is kept', format('%s calls at %s', count(*), date_trunc('second', arrived))
 from judged where provider = 'bank' group by date_trunc('second', arrived) having count(*) > 15 + 4
+
+union all select 'an instant starts one run for each of its scopes',
+    format('beat %s started %s runs for %s drums', params -> 'beat', count(*), count(distinct params -> 'drum'))
+from runs where task = 'beat' group by params -> 'beat'
+having count(*) <> 3 or count(distinct params -> 'drum') <> 3
+
+union all select 'no instant comes twice', format('%s beats in the %s that they span', count(*), max(at) - min(at))
+from (select min(created_at) as at from runs where task = 'beat' group by params -> 'beat') beats
+having count(*) > 4 + extract(epoch from max(at) - min(at)) / 2
 
 union all select 'an offer is used once', format('%s %s', side, id)
 from pairs left join offered using (side, id) where not requeued
