@@ -1,4 +1,4 @@
--- revision 2
+-- revision 3
 -- How runs come to be.
 
 -- Gives the key to `_run`, or returns the run that has it.
@@ -32,6 +32,8 @@ create or replace function syncfleet.create_runs(
 declare
     new_id bigint;
 begin
+    -- The relay counts on a transaction having its id before it reads the clock or takes a run's id.
+    perform pg_current_xact_id();
     at := date_trunc('milliseconds', clock_timestamp());
     for n in 1..cardinality(_params) loop
         new_id := nextval('syncfleet.jobs_id_seq');

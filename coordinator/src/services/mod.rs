@@ -1,5 +1,7 @@
 //! The background services, and how often each runs.
 
+mod arrivals;
+mod census;
 mod matcher;
 mod relay;
 mod rescan;
@@ -10,10 +12,13 @@ mod service;
 
 use std::time::Duration;
 
-use syncfleet_shared::{StoreError, Stores, observe::metrics::samples::STEP, operations};
+use syncfleet_shared::{StoreError, Stores, operations};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{rescan::Rescan, retention::Retention, scheduler::Scheduler, service::Every};
+use self::{
+    census::Census, matcher::Matcher, relay::Relay, rescan::Rescan, retention::Retention,
+    sampler::Sampler, scheduler::Scheduler, service::Every,
+};
 
 /// Runs the services until `shutdown`. While a store is unreachable, they wait for it.
 pub async fn run(stores: Stores, shutdown: CancellationToken) -> Result<(), StoreError> {
@@ -27,11 +32,11 @@ pub async fn run(stores: Stores, shutdown: CancellationToken) -> Result<(), Stor
     let sweep = |stores| async move { operations::sweep(&stores).await };
     let (second, own) = (Duration::from_secs(1), || stores.clone());
     let services = [
-        service::run("relay", Every(relay::INTERVAL, own(), relay::pass)),
+        service::run("relay", Relay::new(own())),
         service::run("rescan", Rescan::new(own())),
         service::run("sweeper", Every(second, own(), sweep)),
-        service::run("matcher", Every(matcher::INTERVAL, own(), matcher::pass)),
-        service::run("sampler", Every(STEP / 2, own(), sampler::pass)),
+        service::run("matcher", Matcher { stores: own(), idle: None }),
+        service::run("sampler", Sampler { stores: own(), census: Census::default() }),
         service::run("retention", Retention { stores: own(), after: 0 }),
         service::run("schedule_retention", Every(60 * second, own(), retention::schedules)),
         service::run(

@@ -2,6 +2,7 @@
 //!
 //! For each provider, a pass restores the budget, finalizes the jobs that must not be recovered,
 //! recovers the other expired leases, puts back open jobs that Redis lacks, and takes out ended ones.
+//! Providers that have no jobs take turns, so a pass costs the same however many there are.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -12,19 +13,29 @@ use syncfleet_shared::{
     StoreError, Stores,
     model::entry::{Entry, parse_member},
     store::{
-        postgres::{entries, rescan},
+        postgres::{budgets, entries, rescan},
         redis::{Snapshot, Whereabouts},
     },
 };
 
-use super::service::{Pass, Service};
+use super::{
+    census::Census,
+    service::{Pass, Service},
+};
 
 const BATCH: usize = 1000;
+const IDLE_PROVIDERS_A_PASS: usize = 16;
 
 pub struct Rescan {
     stores: Stores,
     /// Where each task's round of its open jobs has got to. It wraps, so late commits are seen.
     cursors: HashMap<String, i64>,
+    census: Census,
+    /// The providers that were last found with no job in either store, and in which pass.
+    idle: HashMap<String, u64>,
+    passes: u64,
+    /// Of the pauses and holds that the idle providers have been given.
+    version: String,
 }
 
 impl Service for Rescan {
@@ -35,9 +46,24 @@ impl Service for Rescan {
     async fn run_once(&mut self) -> Result<Pass, StoreError> {
         let stores = self.stores.clone();
         let (mut handled, mut failure) = (0, None);
+        let version = budgets::version(&stores.postgres).await?;
+        if version != self.version {
+            (self.version, self.idle) = (version, HashMap::new());
+        }
+        let open = self.census.open_tasks(&stores).await?;
+        let mut longest_idle = Vec::from_iter(self.idle.drain());
+        longest_idle.sort_by_key(|(_, pass)| *pass);
+        self.idle.extend(longest_idle.into_iter().skip(IDLE_PROVIDERS_A_PASS));
+        self.passes += 1;
+
         // One Cluster shard that is down must not keep the other providers waiting.
         for (provider, tasks) in stores.tasks_by_provider() {
-            match self.rescan(provider, &tasks).await {
+            let busy = Vec::from_iter(tasks.iter().copied().filter(|task| open.contains(*task)));
+            if busy.is_empty() && self.idle.contains_key(provider) {
+                continue;
+            }
+            self.idle.remove(provider);
+            match self.rescan(provider, &tasks, &busy).await {
                 Ok(count) => handled += count,
                 Err(error) => failure = Some(error),
             }
@@ -48,26 +74,38 @@ impl Service for Rescan {
 
 impl Rescan {
     pub fn new(stores: Stores) -> Self {
-        Self { stores, cursors: HashMap::new() }
+        let (cursors, census, idle, version) = Default::default();
+        Self { stores, cursors, census, idle, passes: 0, version }
     }
 
-    async fn rescan(&mut self, provider: &str, tasks: &[&str]) -> Result<usize, StoreError> {
+    /// `busy` are those of the tasks that had open jobs when the pass began.
+    async fn rescan(
+        &mut self,
+        provider: &str,
+        tasks: &[&str],
+        busy: &[&str],
+    ) -> Result<usize, StoreError> {
         self.stores.restore_budget(provider).await?;
         let before = self.stores.redis.inspect(provider, tasks).await?;
         // Just after a loss of Redis, a missing lease says nothing of its worker.
         let lease = self.stores.config.fleet.lease.ttl().as_millis() as i64;
         let settled = before.now - before.budget.restored_at > lease && self.stores.are_steady();
-        let mut handled = if settled { self.finalize(provider, tasks).await? } else { 0 };
+        let mut handled =
+            if settled && !busy.is_empty() { self.finalize(provider, busy).await? } else { 0 };
         while let recovered @ 1.. = self.stores.redis.recover(provider).await? {
             handled += recovered;
         }
+        if busy.is_empty() && jobs_in(&before) == 0 {
+            self.idle.insert(provider.to_owned(), self.passes);
+            return Ok(handled);
+        }
 
         // Comparing counts keeps a pass cheap however long the backlog. Stale entries can hide
-        // missing ones, so each pass also checks one batch of every task.
+        // missing ones, so each pass also checks one batch of every busy task.
         let open = rescan::count_open(&self.stores.postgres, tasks).await?;
         let after = self.stores.redis.inspect(provider, tasks).await?;
         let lacking = open > jobs_in(&before).max(jobs_in(&after));
-        for task in tasks.iter().filter(|_| open > 0) {
+        for task in busy.iter().filter(|_| open > 0) {
             handled += self.put_back(provider, task, lacking).await?;
         }
         if jobs_in(&before).min(jobs_in(&after)) > open {

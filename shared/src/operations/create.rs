@@ -73,7 +73,9 @@ impl<'a> Batch<'a> {
                 break;
             }
         }
-        while self.unrouted && route(stores, &[self.task]).await.is_ok_and(|routed| routed > 0) {}
+        while self.unrouted && route(stores, &[(self.task, 0)]).await.is_ok_and(|routed| routed > 0)
+        {
+        }
     }
 }
 

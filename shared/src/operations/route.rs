@@ -4,17 +4,17 @@ use serde_json::Value;
 
 use crate::{
     StoreError, Stores,
-    config::{Kind, Task},
+    config::Kind,
     model::failure::{Category, Failure},
     store::postgres::{
-        routing::{self, Accepted, Unrouted},
+        routing::{self, Accepted, Start, Unrouted},
         runs::NewRun,
     },
     value::json,
 };
 
 /// Routes one batch of each task's runs, and returns how many that were.
-pub async fn route(stores: &Stores, tasks: &[&Task]) -> Result<usize, StoreError> {
+pub async fn route(stores: &Stores, tasks: &[Start<'_>]) -> Result<usize, StoreError> {
     let mut tx = stores.postgres.begin().await?;
     let picked = routing::pick(&mut tx, tasks).await?;
 

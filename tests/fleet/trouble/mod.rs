@@ -1,4 +1,5 @@
 //! Trouble stays where it is, and shows.
 
 mod clocks;
+mod idle;
 mod sharing;

@@ -1,20 +1,24 @@
 //! Queueing the jobs and runs that a job's commit created. Whatever fails here, a coordinator mends.
 
-use std::sync::Arc;
-
 use syncfleet_shared::{
-    Stores,
     config::Then,
     operations,
-    store::postgres::{
-        commit::{Committed, Event, Verdict},
-        entries,
+    store::{
+        clock,
+        postgres::{
+            commit::{Committed, Event, Verdict},
+            entries,
+        },
     },
 };
 
-use super::input::Input;
+use super::attempt::Attempt;
 
-pub async fn announce(stores: &Stores, input: &Input, event: Event, committed: &Committed) {
+/// How far the clock may be ahead of the database's, in milliseconds.
+const CLOCK_ERROR: i64 = 250;
+
+pub async fn announce(attempt: &Attempt, event: Event, committed: &Committed) {
+    let (stores, input) = (&attempt.tools.stores, &attempt.input);
     // The reply that said what the commit had done was lost, so look at all it could have.
     let unheard = committed.verdict == Verdict::Repeated;
     let has_parts = unheard || event == Event::FannedOut;
@@ -38,7 +42,9 @@ pub async fn announce(stores: &Stores, input: &Input, event: Event, committed: &
         }
 
         if has_follow_ups {
-            let task = |then: &Then| stores.config.tasks.get(&then.task).map(Arc::as_ref);
+            let took = attempt.ledger.began.elapsed().as_millis() as i64;
+            let began = clock::now().as_millisecond() - took - CLOCK_ERROR;
+            let task = |then: &Then| Some((&**stores.config.tasks.get(&then.task)?, began));
             let tasks = Vec::from_iter(input.task.then.iter().filter_map(task));
             let _ = operations::route(stores, &tasks).await;
         }

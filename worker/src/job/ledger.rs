@@ -32,7 +32,7 @@ pub struct Ledger {
     pub input: Arc<Input>,
     guard: Arc<Guard>,
     commits: Commits,
-    began: Instant,
+    pub began: Instant,
     books: Mutex<Books>,
     /// The job's count of saves. Held during one, since a handler may make several at once.
     pub saves: tokio::sync::Mutex<i32>,

@@ -32,7 +32,7 @@ pub async fn run(attempt: Arc<Attempt>, handler: Option<&Handler>) -> Option<Due
         Err(Ended::Stopped(reason)) => conclude(&attempt, stopped(&attempt, reason)).await?,
     };
     count(&attempt, event, &committed);
-    announce(&attempt.tools.stores, &attempt.input, event, &committed).await;
+    announce(&attempt, event, &committed).await;
     due_again(&attempt, &committed)
 }
 

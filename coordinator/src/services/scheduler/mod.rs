@@ -7,16 +7,19 @@
 mod instants;
 mod tick;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use syncfleet_shared::{
     StoreError, Stores,
     config::{Kind, Trigger},
     operations::{Batch, Origin},
-    store::postgres::{
-        Result, Tx,
-        schedules::{self, Skip},
+    store::{
+        clock,
+        postgres::{
+            Result, Tx,
+            schedules::{self, Skip},
+        },
     },
 };
 
@@ -39,6 +42,8 @@ pub struct Scheduler {
     /// When this coordinator first looked.
     started: Option<Timestamp>,
     sleep: Duration,
+    /// The next instant, and the incarnation of the database that said so.
+    awaited: Option<(Timestamp, Arc<str>)>,
 }
 
 impl Scheduler {
@@ -49,8 +54,17 @@ impl Scheduler {
             scheduled,
             started: None,
             sleep: LONGEST_SLEEP,
+            awaited: None,
         };
         Scheduled::all(&stores.config).into_iter().map(new).collect()
+    }
+
+    /// Whether the next instant is more than a sleep away, so that PostgreSQL need not be asked.
+    fn is_early(&self) -> bool {
+        self.awaited.as_ref().is_some_and(|(due, incarnation)| {
+            *incarnation == self.stores.postgres.incarnation()
+                && due.duration_since(clock::now()).as_secs_f64() > LONGEST_SLEEP.as_secs_f64()
+        })
     }
 
     /// Handles the next instant if it has come, and says how long to wait before looking again.
@@ -61,6 +75,7 @@ impl Scheduler {
         let first = schedule.trigger.next_after(now).unwrap_or(Timestamp::MAX);
         let due = row.register(tx, first).await?;
         if due > now {
+            self.awaited = Some((due, self.stores.postgres.incarnation()));
             return Ok(due.duration_since(now).unsigned_abs().clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
         }
         if !row.lock(tx, due).await? {
@@ -97,7 +112,7 @@ impl Service for Scheduler {
     }
 
     async fn run_once(&mut self) -> Result<Pass, StoreError> {
-        if self.sleep == Duration::MAX {
+        if self.sleep == Duration::MAX || self.is_early() {
             return Ok(Pass::default());
         }
         let (task, lease) = (self.scheduled.task.clone(), self.stores.config.fleet.lease.ttl());

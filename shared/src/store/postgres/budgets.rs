@@ -20,6 +20,13 @@ pub async fn load(postgres: &Postgres, provider: &str) -> Result<String> {
     postgres.fetch_one(|| query!(sql, provider)).await.map(|(saved,)| saved)
 }
 
+/// Changes whenever an operator pauses or resumes anything, or clears a hold.
+pub async fn version(postgres: &Postgres) -> Result<String> {
+    let sql = "select concat((select max(version) from syncfleet.pauses), '/',
+                             (select sum(hold_version) from syncfleet.budgets))";
+    postgres.fetch_one(|| query!(sql)).await.map(|(version,)| version)
+}
+
 /// Keeps whichever is further along, so that workers can save in any order.
 pub async fn save(postgres: &Postgres, provider: &str, budget: &Budget) -> Result<()> {
     let sql = "

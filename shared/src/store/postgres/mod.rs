@@ -10,6 +10,7 @@ pub mod cancel;
 pub mod commit;
 pub mod entries;
 mod error;
+pub mod glance;
 mod greeting;
 pub(crate) mod identity;
 pub mod offers;

@@ -37,6 +37,17 @@ pub async fn finalize(postgres: &Postgres, fleet: &Fleet, job: i64) -> Result<Ve
     postgres.fetch(|| query!(sql, job, max_recoveries(fleet), lease(fleet))).await.map(column)
 }
 
+/// Those of the tasks that have a routed job which has not ended.
+pub async fn open_tasks(postgres: &Postgres, tasks: &[&str]) -> Result<Vec<String>> {
+    // With `=` for `between`, the planner may walk the primary key through all of history.
+    let sql = "
+        select task from unnest($1::text[]) known (task), lateral (
+            select from syncfleet.jobs where task between known.task and known.task and outcome is null and routed
+            order by task, id limit 1
+        ) job";
+    postgres.fetch(|| query!(sql, tasks)).await.map(column)
+}
+
 pub async fn count_open(postgres: &Postgres, tasks: &[&str]) -> Result<u64> {
     let sql = "
         select count(*) from syncfleet.jobs

@@ -1,6 +1,6 @@
 //! Taking runs out of the outbox.
 
-use super::{Result, Tx, array, column, query, runs::NewRun};
+use super::{Postgres, Result, Tx, array, column, query, runs::NewRun};
 use crate::config::{Kind, Task};
 
 #[derive(sqlx::FromRow)]
@@ -17,19 +17,38 @@ pub struct Accepted<'a> {
     pub run: NewRun,
 }
 
+/// A task, and a time in Unix milliseconds before which none of its runs in the outbox is due.
+/// Starting there passes over the routed rows that an old snapshot keeps in the index.
+pub type Start<'a> = (&'a Task, i64);
+
+/// For each task that has a run in the outbox, the first due time, rounded down.
+pub async fn earliest(postgres: &Postgres, tasks: &[Start<'_>]) -> Result<Vec<(String, i64)>> {
+    let sql = "
+        select task, floor(extract(epoch from due_at) * 1000)::bigint - 1
+        from unnest($1::text[], $2::bigint[]) known (task, start), lateral (
+            select due_at from syncfleet.jobs
+            where task = known.task and outcome is null and not routed
+              and due_at >= to_timestamp(start / 1000.0)
+            order by due_at limit 1
+        ) run";
+    let (names, starts) = (array(tasks, |it| &it.0.name), array(tasks, |it| it.1));
+    postgres.fetch(|| query!(sql, &names, &starts)).await
+}
+
 /// Picks by due time, never by id, since transactions commit out of order.
 /// A sync that is not due yet stays as it is, so that it does not hold its scope's turn.
-pub async fn pick(tx: &mut Tx, tasks: &[&Task]) -> Result<Vec<Unrouted>> {
+pub async fn pick(tx: &mut Tx, tasks: &[Start<'_>]) -> Result<Vec<Unrouted>> {
     let sql = "
-        select run.* from unnest($1::text[], $2::boolean[]) known (task, is_sync), lateral (
+        select run.* from unnest($1::text[], $2::boolean[], $3::bigint[]) known (task, is_sync, start), lateral (
             select id, task, params::text from syncfleet.jobs
             where task = known.task and outcome is null and not routed
+              and due_at >= to_timestamp(start / 1000.0)
               and due_at <= case when is_sync then now() else 'infinity' end
             order by due_at limit case when is_sync then 100 else 1000 end
             for no key update skip locked
         ) run";
-    let syncs = array(tasks, |task| task.kind == Kind::Sync);
-    tx.fetch(query!(sql, array(tasks, |task| &task.name), syncs)).await
+    let syncs = array(tasks, |it| it.0.kind == Kind::Sync);
+    tx.fetch(query!(sql, array(tasks, |it| &it.0.name), syncs, array(tasks, |it| it.1))).await
 }
 
 /// Like the next two, returns the jobs that it changed.
