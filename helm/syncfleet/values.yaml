@@ -105,6 +105,7 @@ worker:
   envFrom: []
   volumes: []
   volumeMounts: []
+  # Keep the memory limit at twice the config's `limits.replies`, which is 512MiB unless set.
   resources:
     requests: { cpu: 250m, memory: 128Mi }
     limits: { memory: 1Gi }

@@ -123,7 +123,9 @@ impl Trial<'_> {
         let request = self.request(&Position::default())?;
         let called = request.describe();
         let reply = self.fetch(request).await?;
-        let found = reply.rows(self.task);
+        let listed = reply.rows(self.task);
+        let found = listed.to_vec().map_err(Error::failed)?;
+        let found = Vec::from_iter(&found);
         let rows = self.shown_rows(&reply, &found)?;
         let warnings = self.config.warnings.iter().map(|problem| problem.message.clone());
         let doubts = match reply.meaning {
@@ -133,7 +135,7 @@ impl Trial<'_> {
         for warning in warnings.chain(doubts) {
             eprintln!("warning: {}", printable(&warning));
         }
-        let next = Position::default().next(self.task, &reply, &found, &self.config.fleet.limits);
+        let next = Position::default().next(self.task, &reply, &listed, &self.config.fleet.limits);
         let next = match next.map_err(Error::failed)? {
             Some(position) => Some(self.request(&position)?.describe()),
             None => None,

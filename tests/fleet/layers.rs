@@ -11,7 +11,7 @@ const LAYERS: [(&str, &str); 4] = [
     ("shared/src", "locked shutdown model value user_sql config store operations observe"),
     (
         "worker/src",
-        "error batcher pulse shares executor http write provider lease job cycle presence probes worker",
+        "error batcher clock pulse shares executor http write provider lease job cycle presence probes worker",
     ),
     ("coordinator/src", "services api dashboard server"),
     ("src", "library terminal dev cli"),

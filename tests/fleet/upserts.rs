@@ -3,7 +3,7 @@
 use sqlx::Executor;
 use syncfleet_shared::{
     config::{Column, Upsert},
-    value::json::{Path, parse_stored},
+    value::json::{Path, Rows, parse_stored},
 };
 use syncfleet_worker::write::Upserter;
 
@@ -32,7 +32,7 @@ async fn database(schema: &str) -> Database {
 
 pub async fn write(database: &Database, upserter: &Upserter, page: &str) -> Result<(), String> {
     let page = parse_stored(page).unwrap();
-    let rows: Vec<_> = page.as_array().unwrap().iter().collect();
+    let rows = Rows::Parsed(page.as_array().unwrap().iter().collect());
     let mut conn = transaction(database).await;
     upserter.write(&mut conn, &rows, &context("{}")).await.map_err(|error| error.to_string())?;
     conn.execute("commit").await.unwrap();

@@ -1,6 +1,7 @@
 //! The worker: claims jobs, calls providers and commits what they return.
 
 mod batcher;
+mod clock;
 mod cycle;
 mod error;
 pub mod executor;

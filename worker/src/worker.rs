@@ -15,6 +15,7 @@ use crate::{
     batcher,
     cycle::{self, Cycle, Slots},
     error::WorkerError,
+    http::Memory,
     job::{Handler, Tools},
     lease::{Heartbeat, Leases, Stop},
     presence::Presence,
@@ -87,6 +88,7 @@ pub async fn run(
         Shares::new(writers, config.fleet.database_connections.saturating_sub(writers + 1));
     let suspect = Arc::new(Semaphore::new(1));
     let jobs = Jobs { tracker: TaskTracker::new(), leases, abandoned: CancellationToken::new() };
+    let memory = Memory::new(config.fleet.limits.replies);
     for provider in &providers {
         let equip = |task: &Arc<Task>| {
             let tools = Tools {
@@ -96,6 +98,7 @@ pub async fn run(
                 provider: provider.clone(),
                 commits: commits.clone(),
                 writers: writers.clone(),
+                memory: memory.share(&task.name),
                 upserter: task.upsert.as_ref().map(Upserter::new),
                 metrics: TaskMetrics::new(&task.name),
             };

@@ -123,6 +123,7 @@ const LIMITS: Shape = Table(&[&[
     key("params", Amount, "Size of a run's params. Default: 256KiB."),
     key("request", Amount, "Size of a request to the HTTP API. Default: 16MiB."),
     key("reply", Amount, "Size of a provider's reply after decompression. Default: 64MiB."),
+    key("replies", Amount, "Memory for all the replies that one worker holds. Default: 512MiB."),
     key("depth", Integer, "Nesting of JSON, at most 256. Default: 128."),
     key("pages", Integer, "Pages of a job. Default: 10000."),
     key("parts", Integer, "Parts of a run. Default: 1000000."),

@@ -77,6 +77,8 @@ pub struct SizeLimits {
     pub request: usize,
     /// Bytes of a provider's reply, after decompression.
     pub reply: usize,
+    /// Bytes of memory for all the replies that one worker holds.
+    pub replies: usize,
     pub depth: usize,
     /// For each job.
     pub pages: u32,
@@ -90,6 +92,7 @@ impl Default for SizeLimits {
             params: 256 << 10,
             request: 16 << 20,
             reply: 64 << 20,
+            replies: 512 << 20,
             depth: 128,
             pages: 10_000,
             parts: 1_000_000,

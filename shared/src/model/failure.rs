@@ -100,6 +100,9 @@ pub struct Failure {
     /// Whether the provider answered well, but not as this task needs.
     #[serde(skip)]
     is_tasks_own: bool,
+    /// Whether another try would only meet the same, whatever the category.
+    #[serde(skip)]
+    is_final: bool,
 }
 
 const MAX_MESSAGE_BYTES: usize = 2000;
@@ -124,6 +127,7 @@ impl Failure {
             uncertain: false,
             retry_after: None,
             is_tasks_own: false,
+            is_final: false,
         }
     }
 
@@ -135,7 +139,13 @@ impl Failure {
 
     /// Whether a later attempt may succeed.
     pub fn is_retryable(&self) -> bool {
-        self.category.is_retryable()
+        self.category.is_retryable() && !self.is_final
+    }
+
+    /// Makes it the task's own, and final.
+    #[doc(hidden)]
+    pub fn for_good(self) -> Self {
+        Self { is_final: true, ..self.of_this_task_alone() }
     }
 
     #[doc(hidden)]

@@ -83,10 +83,10 @@ impl Sql {
         let typed = self.typings.get(conn, &self.statement, &values).await?;
         let query = sqlx::query_with(
             AssertSqlSafe(Arc::clone(&typed.sql)),
-            typed.arguments(&values, &self.doubts)?,
+            typed.arguments(context, &values, &self.doubts)?,
         );
         let outcome = query.persistent(false).execute(conn).await;
-        outcome.map(drop).map_err(|error| typed.explain(error, &values))
+        outcome.map(drop).map_err(|error| typed.explain(error, context, &values))
     }
 
     /// The query's first `limit` rows, as JSON objects.
@@ -136,10 +136,11 @@ impl Sql {
              select row_to_json(syncfleet_rows.*)::text from syncfleet_rows limit {limit}",
             typed.sql
         );
-        let query = sqlx::query_with(AssertSqlSafe(sql), typed.arguments(&values, &self.doubts)?);
+        let query =
+            sqlx::query_with(AssertSqlSafe(sql), typed.arguments(context, &values, &self.doubts)?);
         let mut rows = query.persistent(false).fetch(conn);
         while let Some(row) =
-            rows.try_next().await.map_err(|error| typed.explain(error, &values))?
+            rows.try_next().await.map_err(|error| typed.explain(error, context, &values))?
         {
             match json::parse_stored(row.try_get(0)?) {
                 Ok(Value::Object(columns)) => each(columns)?,

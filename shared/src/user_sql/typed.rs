@@ -1,6 +1,9 @@
 //! A statement whose binds have their types, and the cache of them.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{
+    borrow::Cow,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use serde_json::Value;
 use sqlx::{
@@ -15,7 +18,10 @@ use super::{
     shape::Shape,
     wrong,
 };
-use crate::value::time::Reading;
+use crate::{
+    model::failure::Failure,
+    value::{template::Context, time::Reading},
+};
 
 /// A statement has more than one typing only if its types depend on its values.
 const MAX_TYPINGS: usize = 32;
@@ -42,6 +48,30 @@ impl Bind {
     fn reading(&self) -> Reading {
         let is_from_reply = matches!(self.name.as_str(), "rows" | "result" | "previous");
         Reading { is_own: !is_from_reply, ..Reading::default() }
+    }
+
+    fn spell<'v>(
+        &self,
+        context: &Context,
+        value: &'v Value,
+        reading: &mut Reading,
+    ) -> Result<Option<Cow<'v, str>>, Failure> {
+        let refused = |cause| wrong(format!("`:{}`: {cause}", self.name));
+        let Some(rows) = context.sliced(&self.name).filter(|rows| !rows.is_empty()) else {
+            return self.target.spell(value, reading).map_err(refused);
+        };
+        // Every type spells a list as its items between two brackets, so the slices' can be joined.
+        let mut list = String::with_capacity(rows.text_bytes());
+        rows.each(|rows| {
+            let slice = rows.iter().copied().cloned().collect();
+            let spelled = self.target.spell(&slice, reading).map_err(refused)?.unwrap_or_default();
+            match list.pop() {
+                Some(_) => list.extend([",", spelled.get(1..).unwrap_or_default()]),
+                None => list.push_str(&spelled),
+            }
+            Ok(())
+        })?;
+        Ok(Some(list.into()))
     }
 }
 
@@ -120,12 +150,16 @@ impl Typed {
         Ok(self.binds.is_empty() || self.probe.describe(conn).await?.types == self.inferred)
     }
 
-    pub fn arguments(&self, values: &[&Value], doubts: &Doubts) -> Result<PgArguments, SqlError> {
+    pub fn arguments(
+        &self,
+        context: &Context,
+        values: &[&Value],
+        doubts: &Doubts,
+    ) -> Result<PgArguments, SqlError> {
         let mut arguments = PgArguments::default();
-        for bind @ Bind { index, name, target } in &self.binds {
+        for bind @ Bind { index, name, .. } in &self.binds {
             let mut reading = bind.reading();
-            let spelled = target.spell(values[*index], &mut reading);
-            let spelled = spelled.map_err(|cause| wrong(format!("`:{name}`: {cause}")))?;
+            let spelled = bind.spell(context, values[*index], &mut reading)?;
             doubts.warn(format_args!("`:{name}`"), &reading);
             arguments.add(spelled.as_deref()).map_err(sqlx::Error::Encode)?;
         }
@@ -133,10 +167,10 @@ impl Typed {
     }
 
     /// Names the bind whose value PostgreSQL refused, if that is what happened.
-    pub fn explain(&self, error: sqlx::Error, values: &[&Value]) -> SqlError {
+    pub fn explain(&self, error: sqlx::Error, context: &Context, values: &[&Value]) -> SqlError {
         let explained = Rejection::of(&error).and_then(|rejection| {
             let bind = self.binds.iter().find(|bind| {
-                let spelled = bind.target.spell(values[bind.index], &mut bind.reading());
+                let spelled = bind.spell(context, values[bind.index], &mut bind.reading());
                 matches!(spelled, Ok(Some(text)) if rejection.quotes(&bind.target, &text))
             })?;
             Some(wrong(format!("`:{}`: {}", bind.name, rejection.message())))

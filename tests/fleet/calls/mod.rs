@@ -89,7 +89,7 @@ impl Client {
             assert_clean(&request.describe());
             let reply = self.send(request).await?;
             let rows = reply.rows(&self.task);
-            all.extend(rows.iter().copied().cloned());
+            all.extend(rows.to_vec()?);
             let Some(next) = position.next(&self.task, &reply, &rows, &self.config.fleet.limits)?
             else {
                 return Ok(all.into());

@@ -2,4 +2,5 @@
 
 mod clocks;
 mod idle;
+mod replies;
 mod sharing;

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde_json::Value;
 use syncfleet_shared::{
     config::{Meaning, Provider, SizeLimits, Task},
     model::failure::{Category, Failure},
@@ -10,8 +9,10 @@ use syncfleet_shared::{
 
 use super::{
     Outcome, Preview, Reply, Request,
+    content::Content,
     credentials::{Credentials, Keyring},
-    judge::{Flaw, Judge},
+    intake::{Intake, cost},
+    judge::Judge,
     oauth::{Token, Tokens},
     outgoing::Sent,
     reply,
@@ -21,7 +22,7 @@ use super::{
 /// One provider's connections and credentials.
 pub struct Caller {
     provider: Arc<Provider>,
-    max_depth: usize,
+    limits: SizeLimits,
     transport: Transport,
     keyring: Keyring,
     tokens: Tokens,
@@ -40,7 +41,7 @@ impl Caller {
     pub fn new(provider: Arc<Provider>, limits: SizeLimits) -> Result<Self, Failure> {
         let keyring = Keyring::new(provider.clone())?;
         Ok(Self {
-            max_depth: limits.depth,
+            limits,
             transport: Transport::new(&provider, &keyring.current().base, limits.reply)?,
             keyring,
             tokens: Tokens::default(),
@@ -53,10 +54,31 @@ impl Caller {
         self.token().await.map(drop)
     }
 
-    /// Sends exactly one request to the provider.
+    /// Sends exactly one request to the provider, and parses all of its reply.
     pub async fn send(&self, task: &Task, request: &Request) -> Exchange {
-        let mut exchange = match self.transmit(task, request).await {
-            Ok((sent, received)) => self.interpret(task, request, sent, received),
+        self.send_within(task, request, None).await
+    }
+
+    /// The memory with which no reply has to wait while it arrives.
+    pub(crate) fn most_memory(&self) -> usize {
+        cost(self.limits.reply)
+    }
+
+    /// With an `intake`, the reply waits for its memory, and has only what the task reads.
+    pub(crate) async fn send_within(
+        &self,
+        task: &Task,
+        request: &Request,
+        mut intake: Option<&mut Intake<'_>>,
+    ) -> Exchange {
+        let mut exchange = match self.transmit(task, request, intake.as_deref_mut()).await {
+            Ok((sent, Received { status, headers, body })) => {
+                let Content { body, list, flaw } =
+                    Content::of(body, task, self.limits.depth, intake).await;
+                let (body, meaning) = (Arc::new(body), Meaning::Ok);
+                let reply = Reply { status, headers, body, list, result: None, meaning, sent };
+                self.interpret(Judge { task, request, reply, flaw, max_depth: self.limits.depth })
+            }
             Err(failure) => {
                 Exchange { status: None, usage: None, outcome: Outcome::Failed(failure) }
             }
@@ -79,27 +101,23 @@ impl Caller {
         Box::pin(self.tokens.get(oauth, &self.transport)).await.map(Some)
     }
 
-    async fn transmit(&self, task: &Task, request: &Request) -> Result<(Sent, Received), Failure> {
+    async fn transmit(
+        &self,
+        task: &Task,
+        request: &Request,
+        intake: Option<&mut Intake<'_>>,
+    ) -> Result<(Sent, Received), Failure> {
         let token = self.token().await?;
         let sent = Sent::new(task, request, self.keyring.current(), token)?;
         let built = sent.build(&self.provider, task, request)?;
-        Ok((sent, self.transport.exchange(built).await?))
+        Ok((sent, self.transport.exchange(built, intake).await?))
     }
 
-    fn interpret(&self, task: &Task, request: &Request, sent: Sent, got: Received) -> Exchange {
-        let Received { status, headers, body } = got;
-        let (body, flaw) = match body {
-            Ok(body) => match reply::parse_body(&body.text, self.max_depth) {
-                (value, _) if body.is_garbled => (value, Some(Flaw::Garbled)),
-                (value, not_json) => (value, not_json.map(Flaw::NotJson)),
-            },
-            Err(failure) => (Value::Null, Some(Flaw::Incomplete(failure))),
-        };
-        let usage = reply::usage(&self.provider, &body);
+    fn interpret(&self, judge: Judge) -> Exchange {
+        let (request, Reply { status, sent, body, .. }) = (judge.request, &judge.reply);
+        let (status, usage) = (*status, reply::usage(&self.provider, body));
         let (credentials, token) = (sent.credentials.clone(), sent.token.clone());
-        let (body, meaning) = (Arc::new(body), Meaning::Ok);
-        let reply = Reply { status, headers, body, result: None, meaning, sent };
-        let mut outcome = Judge { task, request, reply, flaw, max_depth: self.max_depth }.outcome();
+        let mut outcome = judge.outcome();
 
         let is_refused = status == 401
             || matches!(outcome, Outcome::Failed(Failure { category: Category::Auth, .. }));

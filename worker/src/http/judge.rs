@@ -32,6 +32,7 @@ pub enum Flaw {
     Incomplete(Failure),
     Garbled,
     NotJson(String),
+    TooDeep(Failure),
 }
 
 pub struct Judge<'a> {
@@ -116,10 +117,10 @@ impl Judge<'_> {
         let (status, method) = (self.reply.status, self.request.method.as_str());
         let mut next = self.request.clone();
         next.redirects += 1;
-        let may_write = !matches!(method, "GET" | "HEAD" | "OPTIONS" | "QUERY");
+        let may_write = !self.request.is_safe();
         next.acknowledged |= status == 303 || may_write && status < 303;
-        // A 302 may mean "done, see here", "sign in here" or "send it here". A sync only reads.
-        let reads = self.task.kind == Kind::Sync && self.task.request().is_some();
+        // A 302 may mean "done, see here", "sign in here" or "send it here".
+        let reads = self.request.only_reads(self.task);
         if may_write && (status == 302 && !reads || status < 303 && self.request.acknowledged) {
             let location = excerpt(&self.reply.sent.redactor(self.task).text(location));
             let mut failure = refusal(format!(
@@ -168,6 +169,7 @@ impl Judge<'_> {
                 );
                 return Err(invalid(&why));
             }
+            Some(Flaw::TooDeep(failure)) if self.needs_json() => return Err(failure.clone()),
             Some(Flaw::NotJson(why)) if self.needs_json() => {
                 return Err(invalid(&format!("the reply is not JSON ({why})")));
             }
@@ -241,7 +243,7 @@ impl Judge<'_> {
 }
 
 /// An action without `result` keeps its whole reply only if something will read it.
-fn uses_result(task: &Task) -> bool {
+pub fn uses_result(task: &Task) -> bool {
     let binds = task
         .sql
         .iter()

@@ -6,10 +6,13 @@
 mod address;
 mod caller;
 mod classify;
+mod content;
 mod credentials;
 mod encode;
+mod intake;
 mod judge;
 mod link;
+mod memory;
 mod oauth;
 mod outgoing;
 mod paging;
@@ -31,4 +34,8 @@ pub use self::{
     paging::Position,
     reply::Reply,
     request::Request,
+};
+pub(crate) use self::{
+    intake::Intake,
+    memory::{Memory, Room, TaskMemory},
 };

@@ -10,7 +10,7 @@ use syncfleet_shared::{
     config::{Meaning, PagingStyle, SizeLimits, Task},
     model::failure::{Category, Failure},
     value::{
-        json::{self, Path},
+        json::{self, Path, Rows},
         template::Context,
     },
 };
@@ -133,7 +133,7 @@ impl Position {
         &self,
         task: &Task,
         reply: &Reply,
-        rows: &[&Value],
+        rows: &Rows,
         limits: &SizeLimits,
     ) -> Result<Option<Self>, Failure> {
         let Some(paging) = task.paging.as_ref().filter(|_| reply.meaning != Meaning::Empty) else {
@@ -145,7 +145,8 @@ impl Position {
         next.items += items.len() as u64;
         next.empty = if items.is_empty() { self.empty.saturating_add(1) } else { 0 };
         let page = next.pages;
-        let repeats = !items.is_empty() && next.seen_pages.revisits(page, sample(&items));
+        let repeats =
+            !items.is_empty() && next.seen_pages.revisits(page, sample(&items, 0..items.len())?);
         // A list that is a wrapper around the rows is never empty: past the end, the wrapper repeats.
         let is_hollow = repeats && items.len() == 1 && rows.is_empty();
 
@@ -157,7 +158,7 @@ impl Position {
             }
             PagingStyle::Offset { total } => {
                 next.note_total(reply, total.as_ref());
-                next.count_offset(self, &items, rows);
+                next.count_offset(self, items.len(), rows)?;
                 next.has_offset()?
             }
             PagingStyle::Cursor { next: path, more } => {
@@ -225,13 +226,13 @@ impl Position {
         }
     }
 
-    fn count_offset(&mut self, before: &Self, items: &[&Value], rows: &[&Value]) {
-        self.offset_counts = match (before.offset_counts, items, rows) {
-            (Counted::Items, [_], [_, later @ ..]) if before.items == 0 && !later.is_empty() => {
-                Counted::Unsure { rows: later.len(), sample: sample(later) }
+    fn count_offset(&mut self, before: &Self, items: usize, rows: &Rows) -> Result<(), Failure> {
+        self.offset_counts = match (before.offset_counts, items, rows.len()) {
+            (Counted::Items, 1, count @ 2..) if before.items == 0 => {
+                Counted::Unsure { rows: count - 1, sample: sample(rows, 1..count)? }
             }
-            (Counted::Unsure { rows: count, sample: expected }, [_], _)
-                if rows.get(..count).is_some_and(|again| sample(again) == expected) =>
+            (Counted::Unsure { rows: again, sample: expected }, 1, count)
+                if again <= count && sample(rows, 0..again)? == expected =>
             {
                 Counted::Rows
             }
@@ -242,6 +243,7 @@ impl Position {
             self.items = before.items + rows.len() as u64;
             self.empty = if rows.is_empty() { before.empty + 1 } else { 0 };
         }
+        Ok(())
     }
 
     /// Whether the new cursor or link leads to another page.

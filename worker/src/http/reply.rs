@@ -6,7 +6,7 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 use syncfleet_shared::{
     config::{Meaning, Provider, ResultSpec, Task},
-    value::json,
+    value::json::{self, List, Rows},
 };
 
 use super::{outgoing::Sent, text::number};
@@ -17,8 +17,11 @@ pub struct Reply {
     pub status: u16,
     /// The reply's headers.
     pub headers: HeaderMap,
-    /// JSON; a string if the body is other text; null if it is empty.
+    /// JSON; a string if the body is other text; null if it is empty. Of a large one, it has only
+    /// what the task reads.
     pub body: Arc<Value>,
+    /// The list of rows, if `body` leaves it out.
+    pub(super) list: Option<List>,
     /// The task's `result`, checked and redacted.
     pub result: Option<Value>,
     /// Never a failure.
@@ -28,17 +31,24 @@ pub struct Reply {
 
 impl Reply {
     /// The rows at the task's `rows`.
-    pub fn rows(&self, task: &Task) -> Vec<&Value> {
-        let path = task.rows.as_ref().filter(|_| self.meaning == Meaning::Ok);
-        path.and_then(|path| path.rows(&self.body).ok()).unwrap_or_default()
+    pub fn rows(&self, task: &Task) -> Rows<'_> {
+        match (task.rows.as_ref().filter(|_| self.meaning == Meaning::Ok), &self.list) {
+            (Some(_), Some(list)) => Rows::Sliced(list.rows.clone()),
+            (Some(path), None) => Rows::Parsed(path.rows(&self.body).unwrap_or_default()),
+            (None, _) => Rows::default(),
+        }
     }
 
     /// What the provider listed on this page, from which `rows` were selected.
-    pub fn items<'a>(&'a self, task: &Task, rows: &[&'a Value]) -> Vec<&'a Value> {
-        match task.paging.as_ref().map(|paging| &paging.items) {
-            Some(Some(items)) => items.find(&self.body).unwrap_or_else(|| rows.to_vec()),
-            Some(None) => vec![&self.body],
-            None => Vec::new(),
+    pub fn items<'a>(&'a self, task: &Task, rows: &Rows<'a>) -> Rows<'a> {
+        let list = self.list.as_ref().filter(|_| self.meaning == Meaning::Ok);
+        match (task.paging.as_ref().map(|paging| &paging.items), list) {
+            (Some(_), Some(list)) => Rows::Sliced(list.items.clone()),
+            (Some(Some(items)), _) => {
+                items.find(&self.body).map_or_else(|| rows.clone(), Rows::Parsed)
+            }
+            (Some(None), _) => Rows::Parsed(vec![&self.body]),
+            (None, _) => Rows::default(),
         }
     }
 
@@ -51,17 +61,6 @@ impl Reply {
 impl fmt::Debug for Reply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Reply").field("status", &self.status).finish_non_exhaustive()
-    }
-}
-
-/// The body as a value, and why it is only text if it is not JSON.
-pub fn parse_body(text: &str, max_depth: usize) -> (Value, Option<String>) {
-    if text.trim_ascii().is_empty() {
-        return (Value::Null, None);
-    }
-    match json::parse_reply(text.as_bytes(), max_depth) {
-        Ok(value) => (value, None),
-        Err(error) => (text.replace('\0', "\u{fffd}").into(), Some(error.to_string())),
     }
 }
 

@@ -3,7 +3,10 @@
 use std::fmt;
 
 use serde_json::Value;
-use syncfleet_shared::value::json;
+use syncfleet_shared::{
+    config::{Kind, Task},
+    value::json,
+};
 
 use super::{
     encode::push_pair,
@@ -40,6 +43,15 @@ pub(super) struct Payload {
 }
 
 impl Request {
+    /// Whether sending it again changes nothing. A sync's own request only reads, by any method.
+    pub(crate) fn only_reads(&self, task: &Task) -> bool {
+        self.is_safe() || task.kind == Kind::Sync && task.request().is_some()
+    }
+
+    pub(super) fn is_safe(&self) -> bool {
+        matches!(self.method.as_str(), "GET" | "HEAD" | "OPTIONS" | "QUERY")
+    }
+
     /// A request for `path`, which lies below the provider's `url` and may end in a query.
     pub fn new(method: &str, path: &str) -> Self {
         let (path, query) = path.split_once('?').unwrap_or((path, ""));

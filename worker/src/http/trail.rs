@@ -1,9 +1,13 @@
 //! Noticing that pages or cursors have come round again.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use sha2::{Digest, Sha256};
-use syncfleet_shared::value::json;
+use syncfleet_shared::{
+    model::failure::Failure,
+    value::json::{self, Rows},
+};
 
 /// Pages are compared by this many items, evenly spread, and their last.
 const SAMPLED_ITEMS: usize = 16;
@@ -14,13 +18,12 @@ pub fn fingerprint(text: &str) -> u64 {
     Sha256::digest(text).iter().take(6).fold(0, |mark, &byte| mark << 8 | u64::from(byte))
 }
 
-pub fn sample(items: &[&Value]) -> u64 {
-    let mut text = items.len().to_string();
-    let step = items.len().div_ceil(SAMPLED_ITEMS).max(1);
-    for item in items.iter().step_by(step).chain(items.last()) {
-        json::write_json(&mut text, item);
-    }
-    fingerprint(&text)
+pub fn sample(items: &Rows, range: Range<usize>) -> Result<u64, Failure> {
+    let mut text = range.len().to_string();
+    let step = range.len().div_ceil(SAMPLED_ITEMS).max(1);
+    let indexes = range.clone().step_by(step).chain(range.last());
+    items.pick(indexes, |item| json::write_json(&mut text, item))?;
+    Ok(fingerprint(&text))
 }
 
 /// Notices a cycle in bounded space: a short one at once, a long one when it next passes a

@@ -14,7 +14,14 @@ use syncfleet_shared::{
 };
 use url::{Host, Url};
 
-use super::refusal::refusal;
+use super::{
+    intake::{Intake, SMALL_BYTES},
+    refusal::refusal,
+};
+use crate::clock::Clock;
+
+/// The most that HTTP/2 allows.
+const MAX_WINDOW: u32 = (1 << 31) - 1;
 
 pub struct Transport {
     client: Client,
@@ -45,76 +52,119 @@ impl Transport {
             .user_agent(concat!("syncfleet/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .retry(retry::never())
-            .timeout(provider.timeout)
             .connect_timeout(provider.connect_timeout)
             // Or a dead HTTP/2 connection would swallow every call that is multiplexed onto it.
             .http2_keep_alive_interval(provider.timeout / 2)
             .http2_keep_alive_timeout(provider.timeout / 2)
+            // Or replies that wait for memory would hold up the others on their connection.
+            .http2_initial_connection_window_size(MAX_WINDOW)
             .build()
             .map_err(|error| refusal(format!("cannot set up HTTP: {}", root_cause(error))))?;
         Ok(Self { client, timeout: provider.timeout, max_bytes })
     }
 
-    pub async fn exchange(&self, request: reqwest::Request) -> Result<Received, Failure> {
-        let mut response = self.client.execute(request).await.map_err(|e| self.no_reply(e))?;
+    /// The provider's `timeout` is kept here, since the client's own cannot stand still.
+    pub async fn exchange(
+        &self,
+        request: reqwest::Request,
+        intake: Option<&mut Intake<'_>>,
+    ) -> Result<Received, Failure> {
+        let clock = Clock::new(self.timeout);
+        let mut expired = std::pin::pin!(clock.expired());
+        let late =
+            |what| Failure::new(Category::Timeout, format!("{what} within {:?}", self.timeout));
+        let mut response = tokio::select! {
+            biased;
+            response = self.client.execute(request) => response.map_err(no_reply)?,
+            () = &mut expired => {
+                let mut failure = late("no reply");
+                failure.uncertain = true;
+                return Err(failure);
+            }
+        };
         let headers = std::mem::take(response.headers_mut());
-        let body = self.text(&mut response, &headers).await;
+        let bytes = tokio::select! {
+            biased;
+            bytes = self.read(&mut response, intake, &clock) => bytes,
+            () = expired => Err(late("the reply did not end")),
+        };
+        let body = match bytes {
+            Ok(bytes) => Self::text(bytes.into(), &headers).await,
+            Err(failure) => Err(failure),
+        };
         Ok(Received { status: response.status().as_u16(), headers, body })
     }
 
     /// The client's own `text` has no bound, so it is given the bytes once they are read.
-    async fn text(&self, response: &mut Response, headers: &HeaderMap) -> Result<Body, Failure> {
-        let bytes = Bytes::from(self.read(response).await?);
+    async fn text(bytes: Bytes, headers: &HeaderMap) -> Result<Body, Failure> {
         let mut whole = axum::http::Response::new(bytes.clone());
         whole.headers_mut().extend(headers.get(CONTENT_TYPE).map(|it| (CONTENT_TYPE, it.clone())));
-        let text = Response::from(whole).text().await.map_err(|error| self.cut_off(error))?;
+        let text = Response::from(whole).text().await.map_err(cut_off)?;
         Ok(Body { is_garbled: str::from_utf8(&bytes).is_err() && text.contains('\u{fffd}'), text })
     }
 
-    async fn read(&self, response: &mut Response) -> Result<Vec<u8>, Failure> {
+    async fn read(
+        &self,
+        response: &mut Response,
+        mut intake: Option<&mut Intake<'_>>,
+        clock: &Clock,
+    ) -> Result<Vec<u8>, Failure> {
         let too_large = || {
             let limit = self.max_bytes;
             let message = format!("the reply is larger than `fleet.limits.reply` ({limit} bytes)");
-            Failure::new(Category::InvalidResponse, message)
+            Failure::new(Category::InvalidResponse, message).for_good()
         };
         let announced = usize::try_from(response.content_length().unwrap_or(0)).ok();
         let announced = announced.filter(|&bytes| bytes <= self.max_bytes).ok_or_else(too_large)?;
+        if let Some(intake) = &mut intake {
+            intake.receive(announced, announced, clock).await;
+        }
         let mut body = Vec::with_capacity(announced);
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.cut_off(error))? {
-            if chunk.len() > self.max_bytes - body.len() {
+        loop {
+            let chunk = match (response.chunk().await, &mut intake) {
+                (Ok(Some(chunk)), _) => chunk,
+                (Ok(None), _) => return Ok(body),
+                (Err(error), Some(intake)) if intake.has_stalled => {
+                    intake.was_hung_up_on = true;
+                    let why = "the reply was cut off after a wait for `fleet.limits.replies`";
+                    let why = format!("{why}: {}", root_cause(error));
+                    return Err(Failure::new(Category::InvalidResponse, why).of_this_task_alone());
+                }
+                (Err(error), _) => return Err(cut_off(error)),
+            };
+            let bytes = body.len() + chunk.len();
+            if bytes > self.max_bytes {
                 return Err(too_large());
+            }
+            if let Some(intake) = &mut intake {
+                let ahead = if bytes > SMALL_BYTES { self.max_bytes.min(2 * bytes) } else { bytes };
+                intake.receive(bytes, ahead, clock).await;
             }
             body.extend_from_slice(&chunk);
         }
-        Ok(body)
     }
+}
 
-    fn no_reply(&self, error: reqwest::Error) -> Failure {
-        let was_sent = !error.is_connect() && !error.is_builder();
-        let (category, message) = if error.is_builder() {
-            (Category::Request, format!("cannot make the request: {}", root_cause(error)))
-        } else if error.is_connect() {
-            let origin = error.url().map(|url| url.origin().ascii_serialization());
-            let origin = origin.unwrap_or_default();
-            (Category::Network, format!("cannot connect to {origin}: {}", root_cause(error)))
-        } else if error.is_timeout() {
-            (Category::Timeout, format!("no reply within {:?}", self.timeout))
-        } else {
-            (Category::Network, format!("no reply: {}", root_cause(error)))
-        };
-        let mut failure = Failure::new(category, message);
-        failure.uncertain = was_sent;
-        failure
-    }
+fn no_reply(error: reqwest::Error) -> Failure {
+    let was_sent = !error.is_connect() && !error.is_builder();
+    let (category, message) = if error.is_builder() {
+        (Category::Request, format!("cannot make the request: {}", root_cause(error)))
+    } else if error.is_connect() {
+        let origin = error.url().map(|url| url.origin().ascii_serialization());
+        let origin = origin.unwrap_or_default();
+        (Category::Network, format!("cannot connect to {origin}: {}", root_cause(error)))
+    } else {
+        let category = if error.is_timeout() { Category::Timeout } else { Category::Network };
+        (category, format!("no reply: {}", root_cause(error)))
+    };
+    let mut failure = Failure::new(category, message);
+    failure.uncertain = was_sent;
+    failure
+}
 
-    fn cut_off(&self, error: reqwest::Error) -> Failure {
-        if error.is_timeout() {
-            let message = format!("the reply did not end within {:?}", self.timeout);
-            return Failure::new(Category::Timeout, message);
-        }
-        let message = format!("the reply is cut off or unreadable: {}", root_cause(error));
-        Failure::new(Category::InvalidResponse, message)
-    }
+fn cut_off(error: reqwest::Error) -> Failure {
+    let category = if error.is_timeout() { Category::Timeout } else { Category::InvalidResponse };
+    Failure::new(category, format!("the reply is cut off or unreadable: {}", root_cause(error)))
 }
 
 fn is_loopback(url: &Url) -> bool {

@@ -14,7 +14,7 @@ use super::{
     pages::Pages,
     transaction::Writer,
 };
-use crate::{lease::Lease, provider::Provider, shares::Shares, write::Upserter};
+use crate::{http::TaskMemory, lease::Lease, provider::Provider, shares::Shares, write::Upserter};
 
 /// What all jobs of one task work with.
 pub struct Tools {
@@ -26,6 +26,7 @@ pub struct Tools {
     pub commits: Commits,
     /// One for each transaction with the user's SQL in it.
     pub writers: Arc<Shares>,
+    pub memory: TaskMemory,
     pub upserter: Option<Upserter>,
     pub metrics: TaskMetrics,
 }
@@ -54,7 +55,7 @@ impl Attempt {
 
     pub(super) fn calls(&self) -> Calls<'_> {
         let Self { tools, input, guard, ledger } = self;
-        Calls { provider: &tools.provider, task: &input.task, guard, ledger }
+        Calls { provider: &tools.provider, task: &input.task, memory: &tools.memory, guard, ledger }
     }
 
     pub(super) fn writer(&self) -> Writer<'_> {

@@ -20,7 +20,7 @@ use tokio::time::sleep;
 use super::{guard::Guard, ledger::Ledger};
 use crate::{
     executor::Retry,
-    http::{Caller, Exchange, Outcome, Reply, Request},
+    http::{Caller, Exchange, Intake, Outcome, Reply, Request, Room, TaskMemory},
     lease::Stop,
     provider::{Provider, Ticket},
 };
@@ -103,16 +103,18 @@ impl Drop for Call<'_> {
 pub struct Calls<'a> {
     pub provider: &'a Provider,
     pub task: &'a Task,
+    pub memory: &'a TaskMemory,
     pub guard: &'a Guard,
     pub ledger: &'a Ledger,
 }
 
 impl<'a> Calls<'a> {
     /// Makes a call, with fast retries. `request` is asked anew for each, as the key may have changed.
+    /// The room is to be kept for as long as the reply is.
     pub async fn call(
         self,
         request: impl Fn() -> Result<Request, Failure> + Sync,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<(Room, Reply), Failure> {
         let Some(caller) = &self.provider.caller else {
             return Err(Failure::new(Category::Request, "the task has no provider to call"));
         };
@@ -163,8 +165,11 @@ impl<'a> Calls<'a> {
         caller: &Caller,
         mut request: Request,
         failed: &Mutex<Option<Call<'a>>>,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<(Room, Reply), Failure> {
+        let mut needed = None;
         loop {
+            let room = self.room(needed.unwrap_or_else(|| self.memory.expected())).await;
+            let mut intake = Intake::new(room, &self.guard.clock);
             // A token that cannot be had fails as a call, so that the breaker and the hold hear of it.
             let token = caller.prepare().await;
             let (ticket, probe) = self.guard.clock.paused(self.admission()).await;
@@ -184,7 +189,7 @@ impl<'a> Calls<'a> {
                 usage: None,
             };
             let exchange = match token {
-                Ok(()) => caller.send(self.task, &request).await,
+                Ok(()) => caller.send_within(self.task, &request, Some(&mut intake)).await,
                 Err(failure) => {
                     Exchange { status: None, usage: None, outcome: Outcome::Failed(failure) }
                 }
@@ -193,7 +198,7 @@ impl<'a> Calls<'a> {
             match exchange.outcome {
                 Outcome::Reply(reply) => {
                     call.close(None);
-                    return Ok(reply);
+                    return Ok((intake.room, reply));
                 }
                 Outcome::Again(next) => {
                     call.leads_on = true;
@@ -201,6 +206,15 @@ impl<'a> Calls<'a> {
                     self.ledger.books().uncertain |=
                         self.task.kind == Kind::Action && next.is_acknowledged();
                     request = next;
+                }
+                // We kept the provider waiting, so this try is not spent. The next waits first.
+                Outcome::Failed(failure)
+                    if intake.was_hung_up_on
+                        && failure.category == Category::InvalidResponse
+                        && request.only_reads(self.task) =>
+                {
+                    call.close(Some(&failure));
+                    needed = Some(caller.most_memory());
                 }
                 Outcome::Failed(mut failure) => {
                     if failure.category == Category::Quota && failure.retry_after.is_none() {
@@ -212,6 +226,18 @@ impl<'a> Calls<'a> {
                 }
             }
         }
+    }
+
+    /// Waits for memory before a call, when that keeps no provider waiting.
+    async fn room(self, bytes: usize) -> Room {
+        let mut room = self.memory.room();
+        if let Some(wait) = room.grow(bytes) {
+            // The ticket that its claim reserved would keep other calls waiting.
+            let ticket = Some(self.guard.lease.member.to_string());
+            self.provider.gate.report(CallReport { ticket, ..CallReport::default() });
+            self.guard.clock.paused(wait).await;
+        }
+        room
     }
 
     /// Waits for the budget, or stops the job if that would take long. Says whether the call is a probe.

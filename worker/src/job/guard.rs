@@ -4,8 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use syncfleet_shared::model::failure::Failure;
 
-use super::clock::Clock;
-use crate::lease::{Lease, Stop};
+use crate::{
+    clock::Clock,
+    lease::{Lease, Stop},
+};
 
 pub struct Guard {
     pub lease: Arc<Lease>,

@@ -69,7 +69,7 @@ pub async fn run(attempt: &Arc<Attempt>, handler: &Handler) -> Result<Done, Ende
         result: raw(&result).filter(|_| !result.is_null()),
         ..Report::of(Event::Succeeded)
     };
-    let writes = Writes { result: Some(&result), ..Writes::default() };
+    let writes = Writes { result: Some(Arc::new(result)), ..Writes::default() };
     guard.watch(attempt.writer().finish(&writes, report, open)).await
 }
 
@@ -140,7 +140,8 @@ impl Job {
             }
             Ok(request)
         };
-        let reply = self.attempt.calls().call(keyed).await;
+        // A handler may keep one reply while it asks for the next, so its own are not counted.
+        let reply = self.attempt.calls().call(keyed).await.map(|(_, reply)| reply);
         self.attempt.ledger.save_calls().await?;
         reply
     }

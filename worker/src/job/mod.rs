@@ -3,7 +3,6 @@
 mod announce;
 mod attempt;
 mod calls;
-mod clock;
 mod fan_out;
 mod guard;
 mod handler;

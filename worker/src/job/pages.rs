@@ -1,6 +1,6 @@
 //! A task's calls, page after page. Each page is committed before the next is asked for.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::to_raw_value;
@@ -18,7 +18,7 @@ use super::{
     transaction::{Done, Writer, Writes},
 };
 use crate::{
-    http::{Position, Reply, Request},
+    http::{Position, Reply, Request, Room},
     write::watermark::{Marks, Pass},
 };
 
@@ -71,9 +71,9 @@ impl Pages<'_> {
         loop {
             page.position.expose(task, &mut context);
             let may_have_expired = std::mem::take(&mut resumes) && page.position.is_lent();
-            let reply = match self.fetch(spec, &context, &page.position).await {
-                Ok(reply) if reply.meaning != Meaning::Reset => reply,
-                Ok(reply) => {
+            let (_room, mut reply) = match self.fetch(spec, &context, &page.position).await {
+                Ok((room, reply)) if reply.meaning != Meaning::Reset => (room, reply),
+                Ok((_room, reply)) => {
                     let why = format!("a rule calls the reply (HTTP {}) `reset`", reply.status);
                     self.reset(&mut page, &why).await?;
                     continue;
@@ -90,6 +90,7 @@ impl Pages<'_> {
             if self.ledger.books().uncommitted_calls > 1 {
                 page.position.note_lost_reply();
             }
+            let result = reply.result.take().map(Arc::new);
             let rows = reply.rows(task);
             let next = page.position.next(task, &reply, &rows, self.limits)?;
             if next.as_ref().unwrap_or(&page.position).may_have_skipped() {
@@ -101,20 +102,23 @@ impl Pages<'_> {
                 pass.read(&mut page.marks, &rows, &items, is_counted)?;
             }
 
-            let result = reply.result.as_ref();
             let writes =
-                Writes { context: Some(&context), rows: &rows, status: Some(reply.status), result };
+                Writes { context: Some(&context), rows, status: Some(reply.status), result };
             let Some(next) = next else {
                 let report = Report {
-                    rows: rows.len(),
-                    result: result.filter(|_| task.result.is_some()).and_then(raw),
+                    rows: writes.rows.len(),
+                    result: writes
+                        .result
+                        .as_deref()
+                        .filter(|_| task.result.is_some())
+                        .and_then(raw),
                     watermark: pass.and_then(|pass| raw(&pass.end(&page.marks)?)),
                     ..Report::of(Event::Succeeded)
                 };
                 return self.writer.finish(&writes, report, None).await;
             };
             page.position = next;
-            self.writer.save_page(&writes, page.report(rows.len())).await?;
+            self.writer.save_page(&writes, page.report(writes.rows.len())).await?;
             let mut books = self.ledger.books();
             (books.uncommitted_calls, books.progress.held_ms) =
                 (0, books.progress.held_ms.and(Some(0)));
@@ -126,7 +130,7 @@ impl Pages<'_> {
         spec: &RequestSpec,
         context: &Context,
         position: &Position,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<(Room, Reply), Failure> {
         let task = &*self.input.task;
         let request = || {
             if task.kind == Kind::Sync {

@@ -16,7 +16,7 @@ use syncfleet_shared::{
         commit::{self, Committed, Event, Report, Verdict},
     },
     user_sql::Sql,
-    value::template::Context,
+    value::{json::Rows, template::Context},
 };
 use tokio::time::{Instant, sleep};
 
@@ -44,9 +44,9 @@ const LOCK_WAIT: Duration = Duration::from_secs(1);
 pub struct Writes<'a> {
     /// The request's, if there was one.
     pub context: Option<&'a Context>,
-    pub rows: &'a [&'a Value],
+    pub rows: Rows<'a>,
     pub status: Option<u16>,
-    pub result: Option<&'a Value>,
+    pub result: Option<Arc<Value>>,
 }
 
 /// How an attempt's work ended well.
@@ -275,15 +275,15 @@ impl<'a> Writer<'a> {
             .map_or_else(|| input.context(key.clone()), |context| Ok(context.clone()))?;
         context.set("idempotency_key", key);
         if let Some(upserter) = self.upserter {
-            upserter.write(tx.connection(), writes.rows, &context).await?;
+            upserter.write(tx.connection(), &writes.rows, &context).await?;
         }
 
         let uses = |name| input.task.statements().iter().any(|(_, sql)| sql.uses(name));
         context.set("status", writes.status);
-        context.set("result", writes.result.cloned());
+        context.set_shared("result", writes.result.clone().unwrap_or_default());
         context.set("error", parse_raw(input.start.detail.error.as_deref())?);
         if uses("rows") {
-            context.set("rows", writes.rows.iter().copied().cloned().collect::<Value>());
+            context.set_rows(&writes.rows)?;
         }
         if uses("usage") {
             let calls = self.ledger.books().unrecorded.clone();

@@ -1,5 +1,6 @@
 //! Writes a page's rows into the user's table, and follows their watermark.
 
+mod cells;
 mod error;
 mod mark;
 mod table;

@@ -1,26 +1,33 @@
-//! Upserts a page of rows with one statement.
+//! Upserts a page of rows with one statement, or a very large one with a few.
 
 use std::{
     borrow::Cow,
+    ops::Range,
     sync::{Arc, Mutex, PoisonError},
 };
 
 use serde_json::Value;
-use sqlx::{AssertSqlSafe, PgConnection};
+use sqlx::{Arguments, AssertSqlSafe, Connection, PgConnection, postgres::PgArguments};
 use syncfleet_shared::{
     config::{Column, Upsert},
     model::failure::Failure,
     user_sql::{Doubts, Rejection, SqlError},
-    value::{json::Map, template::Context, time::Reading},
+    value::{
+        json::{Map, Rows, aside},
+        template::Context,
+        time::Reading,
+    },
 };
 
 use super::{
+    cells::Cells,
     error::{excerpt, wrong},
-    table::{Definition, Table, Target},
+    table::{Definition, Table},
 };
 
-/// One column of a page, spelled for PostgreSQL.
-type Cells<'r> = Vec<Option<Cow<'r, str>>>;
+/// The driver copies a statement's cells three times. So one takes this many bytes of them, or a
+/// third of the reply's size if that is more.
+const BATCH_BYTES: usize = 2 << 20;
 
 const ROUNDED_KEY: &str = "is a key with fewer decimal places than its values, so rows whose keys \
     round alike become one. Widen it, or make it plain numeric";
@@ -42,24 +49,61 @@ impl Upserter {
     pub async fn write(
         &self,
         conn: &mut PgConnection,
-        rows: &[&Value],
+        rows: &Rows<'_>,
         context: &Context,
     ) -> Result<(), SqlError> {
         if rows.is_empty() {
             return Ok(());
         }
         let table = self.table(conn).await?;
-        let columns = self.upsert.columns.iter().zip(&table.targets);
-        let page = columns.map(|((_, column), target)| {
-            let (cells, reading) = cells(column, target, rows, context)?;
-            self.doubts
-                .warn(format_args!("column `{}` of `{}`", target.name, table.name()), &reading);
-            Ok(cells)
-        });
-        let page = page.collect::<Result<Vec<_>, Failure>>()?;
-        let query = sqlx::query(AssertSqlSafe(Arc::clone(&table.statement))).persistent(false);
-        let outcome = page.iter().fold(query, |query, cells| query.bind(cells)).execute(conn).await;
-        outcome.map(drop).map_err(|error| self.explain(error, &table, &page))
+        let page = Page { upsert: &self.upsert, table: &table, rows, context };
+        let mut batch = Batch::default();
+        while batch.slices.end < rows.slices() {
+            let (arguments, next) = self.gather(conn, &page, &batch).await?;
+            batch = next;
+            let query = sqlx::query_with(AssertSqlSafe(Arc::clone(&table.statement)), arguments);
+            query.persistent(false).execute(&mut *conn).await.map_err(|error| {
+                self.explain(error, &table, |rejection| aside(|| page.blame(rejection, &batch)))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The batch that follows `last`, and its cells.
+    async fn gather(
+        &self,
+        conn: &mut PgConnection,
+        page: &Page<'_>,
+        last: &Batch,
+    ) -> Result<(PgArguments, Batch), SqlError> {
+        let Page { table, rows, .. } = page;
+        let after = |range: &Range<usize>| range.end..range.end;
+        let mut batch = Batch { slices: after(&last.slices), rows: after(&last.rows) };
+        let mut columns = Vec::from_iter(table.targets.iter().map(|_| Cells::default()));
+        let bytes = |columns: &[Cells]| columns.iter().map(Cells::bytes).sum::<usize>();
+        let most = BATCH_BYTES.max(rows.text_bytes() / 3);
+        while batch.slices.end < rows.slices() && bytes(&columns) < most {
+            if !batch.slices.is_empty() {
+                // Gives other jobs their turn, and shows that the transaction is not abandoned.
+                conn.ping().await?;
+            }
+            batch.rows.end += rows.read(batch.slices.end, |rows| {
+                for (at, (target, cells)) in table.targets.iter().zip(&mut columns).enumerate() {
+                    let reading =
+                        page.spell(at, rows, batch.rows.end, |_, cell| cells.push(cell))?;
+                    let subject = format_args!("column `{}` of `{}`", target.name, table.name());
+                    self.doubts.warn(subject, &reading);
+                }
+                Ok(rows.len())
+            })?;
+            batch.slices.end += 1;
+        }
+        let mut arguments = PgArguments::default();
+        arguments.reserve(columns.len(), bytes(&columns));
+        for cells in columns {
+            arguments.add(cells).map_err(sqlx::Error::Encode)?;
+        }
+        Ok((arguments, batch))
     }
 
     /// Checks the table, the columns, the key's index and our rights, and writes nothing.
@@ -67,9 +111,9 @@ impl Upserter {
         let table = self.table(conn).await?;
         // Only planning looks for the index, and running it would fire statement triggers.
         let query = sqlx::query(AssertSqlSafe(format!("explain {}", table.statement)));
-        let query = table.targets.iter().fold(query, |query, _| query.bind(Cells::new()));
+        let query = table.targets.iter().fold(query, |query, _| query.bind(Cells::default()));
         let outcome = query.persistent(false).execute(conn).await;
-        outcome.map(drop).map_err(|error| self.explain(error, &table, &[]))
+        outcome.map(drop).map_err(|error| self.explain(error, &table, |_| None))
     }
 
     /// Looks again for every page, because tables are altered under live workers.
@@ -84,7 +128,12 @@ impl Upserter {
         Ok(table)
     }
 
-    fn explain(&self, error: sqlx::Error, table: &Table, page: &[Cells]) -> SqlError {
+    fn explain(
+        &self,
+        error: sqlx::Error,
+        table: &Table,
+        blame: impl FnOnce(&Rejection) -> Option<String>,
+    ) -> SqlError {
         const NO_MATCHING_INDEX: &str = "42P10";
         let code = error.as_database_error().and_then(|error| error.code());
         let message = if code.is_some_and(|code| code == NO_MATCHING_INDEX) {
@@ -93,7 +142,7 @@ impl Upserter {
                 "table `{table}` needs a primary key or a unique index on exactly ({key})"
             ))
         } else {
-            Rejection::of(&error).and_then(|rejection| blame(&rejection, table, page))
+            Rejection::of(&error).and_then(|rejection| blame(&rejection))
         };
         message.map_or(SqlError::Database(error), |message| wrong(message).into())
     }
@@ -121,58 +170,78 @@ fn value<'r>(
     })
 }
 
-/// A column's cells, and what was guessed about them.
-fn cells<'r>(
-    column: &Column,
-    target: &Target,
-    rows: &[&'r Value],
-    context: &Context,
-) -> Result<(Cells<'r>, Reading), Failure> {
-    let is_own = matches!(column, Column::Template(template) if !template.uses("row"));
-    let mut reading = Reading { is_own, ..Reading::default() };
-    let mut cell = |index: usize, row: &'r Value| {
-        let located = |cause: &str| {
-            format!("column `{}` of row {}: {cause}: {}", target.name, index + 1, excerpt(row))
-        };
-        let value = value(column, row, context)
-            .map_err(|failure| Failure::new(failure.category, located(&failure.message)))?;
-        let spelled = match value {
-            Cow::Borrowed(value) => target.cast.spell(value, &mut reading),
-            Cow::Owned(value) => target
-                .cast
-                .spell(&value, &mut reading)
-                .map(|text| text.map(|text| text.into_owned().into())),
-        };
-        match spelled {
-            Ok(None) if target.is_key => Err(wrong(located("a key cannot be null"))),
-            spelled => spelled.map_err(|cause| wrong(located(&cause))),
-        }
-    };
-    let cells: Cells = match rows.first() {
-        Some(first) if is_own => vec![cell(0, first)?; rows.len()],
-        _ => rows
-            .iter()
-            .enumerate()
-            .map(|(index, row)| cell(index, row))
-            .collect::<Result<_, _>>()?,
-    };
-    let is_rounded = target.is_key && cells.iter().flatten().any(|cell| target.cast.rounds(cell));
-    reading.doubts.extend(is_rounded.then_some(ROUNDED_KEY));
-    Ok((cells, reading))
+/// The part of a page that one statement writes.
+#[derive(Default)]
+struct Batch {
+    slices: Range<usize>,
+    rows: Range<usize>,
 }
 
-/// Names the columns that may hold the value that PostgreSQL refused.
-fn blame(rejection: &Rejection, table: &Table, page: &[Cells]) -> Option<String> {
-    let suspects = table.targets.iter().zip(page).filter_map(|(target, cells)| {
-        let is_quoted = |text: &str| rejection.quotes(&target.cast, text);
-        match cells.iter().position(|cell| cell.as_deref().is_some_and(is_quoted)) {
-            Some(index) => Some(format!("column `{}` of row {}", target.name, index + 1)),
+/// Rows on their way into a table.
+struct Page<'a> {
+    upsert: &'a Upsert,
+    table: &'a Table,
+    rows: &'a Rows<'a>,
+    context: &'a Context,
+}
+
+impl Page<'_> {
+    /// Lends each cell of one column with its row's number, for `rows` that have `before` others
+    /// before them. Returns what was guessed about them.
+    fn spell(
+        &self,
+        column: usize,
+        rows: &[&Value],
+        before: usize,
+        mut each: impl FnMut(usize, Option<&str>),
+    ) -> Result<Reading, Failure> {
+        let (target, (_, column)) = (&self.table.targets[column], &self.upsert.columns[column]);
+        let is_own = matches!(column, Column::Template(template) if !template.uses("row"));
+        let mut reading = Reading { is_own, ..Reading::default() };
+        // A cell that does not depend on its row is spelled once.
+        let repeats = if is_own { rows.len().max(1) } else { 1 };
+        for (number, row) in (before + 1..).zip(rows).step_by(repeats) {
+            let located = |cause: &str| {
+                format!("column `{}` of row {number}: {cause}: {}", target.name, excerpt(row))
+            };
+            let value = value(column, row, self.context)
+                .map_err(|failure| Failure::new(failure.category, located(&failure.message)))?;
+            let cell = target.cast.spell(&value, &mut reading).map_err(|it| wrong(located(&it)))?;
+            if target.is_key {
+                let key = cell.as_deref().ok_or_else(|| wrong(located("a key cannot be null")))?;
+                reading.doubts.extend(target.cast.rounds(key).then_some(ROUNDED_KEY));
+            }
+            (number..number + repeats).for_each(|number| each(number, cell.as_deref()));
+        }
+        Ok(reading)
+    }
+
+    /// Names the columns that may hold the value that PostgreSQL refused.
+    fn blame(&self, rejection: &Rejection, batch: &Batch) -> Option<String> {
+        let targets = &self.table.targets;
+        let (mut quoted, mut before) = (vec![None; targets.len()], batch.rows.start);
+        for slice in batch.slices.clone() {
+            let search = |rows: &[&Value]| {
+                for (at, (target, first)) in targets.iter().zip(&mut quoted).enumerate() {
+                    self.spell(at, rows, before, |number, cell| {
+                        if cell.is_some_and(|text| rejection.quotes(&target.cast, text)) {
+                            first.get_or_insert(number);
+                        }
+                    })?;
+                }
+                Ok(rows.len())
+            };
+            before += self.rows.read(slice, search).ok()?;
+        }
+        let suspects = targets.iter().zip(quoted).filter_map(|(target, quoted)| match quoted {
+            Some(number) => Some(format!("column `{}` of row {number}", target.name)),
             None if rejection.names(&target.cast, &target.declared) => {
                 Some(format!("column `{}`", target.name))
             }
             None => None,
-        }
-    });
-    let suspects: Vec<_> = suspects.collect();
-    (!suspects.is_empty()).then(|| format!("{}: {}", suspects.join(" or "), rejection.message()))
+        });
+        let suspects: Vec<_> = suspects.collect();
+        (!suspects.is_empty())
+            .then(|| format!("{}: {}", suspects.join(" or "), rejection.message()))
+    }
 }

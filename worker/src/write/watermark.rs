@@ -12,7 +12,7 @@ use serde_json::Value;
 use syncfleet_shared::{
     config::{Column, Task, Watermark},
     model::failure::Failure,
-    value::json,
+    value::json::{self, Rows},
 };
 
 use super::{
@@ -95,21 +95,36 @@ impl<'a> Pass<'a> {
     pub fn read(
         &mut self,
         marks: &mut Marks,
-        rows: &[&Value],
-        items: &[&Value],
+        rows: &Rows,
+        items: &Rows,
         is_counted: bool,
     ) -> Result<(), Failure> {
-        marks.highest = self.highest(parse(&marks.highest), rows)?;
-        if !is_counted {
-            // A row that slips may share the last one's value, which `>` would then pass over.
-            let value = |row| self.spec.path.first(row);
-            let edge = rows.iter().rev().find_map(|row| value(row));
-            let before_edge = Vec::from_iter(rows.iter().copied().filter(|row| value(row) != edge));
-            marks.unslipped = self.highest(parse(&marks.unslipped), &before_edge)?;
-        }
+        let path = &self.spec.path;
+        // A row that slips may share the last one's value, which `>` would then pass over.
+        let edge = rows.find_in((0..rows.slices()).rev(), |rows| {
+            Ok(rows.iter().rev().find_map(|row| path.first(row)).cloned())
+        })?;
+        let mut take = |rows: &[&Value]| {
+            marks.highest = self.highest(parse(&marks.highest), rows)?;
+            if !is_counted {
+                let before_edge =
+                    rows.iter().copied().filter(|row| path.first(row) != edge.as_ref());
+                marks.unslipped =
+                    self.highest(parse(&marks.unslipped), &Vec::from_iter(before_edge))?;
+            }
+            Ok(())
+        };
+        if rows.is_empty() { take(&[]) } else { rows.each(take) }?;
+
         // An item that a filter drops moves in the list all the same.
-        let has_mark = |item: &&Value| self.spec.path.first(item).is_some();
-        self.watch_order(marks, if items.iter().any(has_mark) { items } else { rows }, is_counted);
+        let marked = items.find_in(0..items.slices(), |items| {
+            Ok(items.iter().find_map(|item| path.first(item)).map(drop))
+        })?;
+        let (list, mut before) = (if marked.is_some() { items } else { rows }, f64::MIN);
+        list.find_in(0..list.slices(), |rows| {
+            self.watch_order(marks, rows, &mut before, is_counted);
+            Ok(marks.unsorted.then_some(()))
+        })?;
         Ok(())
     }
 
@@ -159,12 +174,17 @@ impl<'a> Pass<'a> {
 
     /// In a list that is sorted oldest first, an edit moves its row to the end. If we had read that
     /// row, all later ones move up, and one crosses into the pages behind us.
-    fn watch_order(&mut self, marks: &mut Marks, rows: &[&Value], is_counted: bool) {
-        let mut before = f64::MIN;
+    fn watch_order(
+        &mut self,
+        marks: &mut Marks,
+        rows: &[&Value],
+        before: &mut f64,
+        is_counted: bool,
+    ) {
         for row in rows {
             let mark = self.spec.path.first(row).and_then(|value| Mark::of(self.spec, value));
             let Some((mark, instant)) = mark.zip(mark.and_then(Mark::instant)) else { continue };
-            marks.unsorted |= instant < std::mem::replace(&mut before, instant);
+            marks.unsorted |= instant < std::mem::replace(before, instant);
             if marks.unsorted {
                 marks.slipped = false;
                 return;
@@ -227,7 +247,7 @@ mod tests {
             };
             let page = json::parse_stored(page).unwrap();
             let rows = Vec::from_iter(page.as_array().unwrap().iter().map(row));
-            let rows = Vec::from_iter(&rows);
+            let rows = Rows::Parsed(Vec::from_iter(&rows));
             pass.read(&mut marks, &rows, &rows, number > 0)?;
         }
         Ok(json::to_json(&pass.end(&marks).unwrap_or_default()))

@@ -45,10 +45,20 @@ fn prefix(text: &str) -> Result<String, String> {
 fn limits(node: &Node) -> Result<SizeLimits> {
     let default = SizeLimits::default();
     let size = |key, default| node.or(key, default, |node| node.parse(parse_size));
+    let reply = size("reply", default.reply)?;
+    let replies = node.or("replies", default.replies.max(reply), |node| {
+        node.parse(|text| match parse_size(text)? {
+            replies if replies >= reply => Ok(replies),
+            _ => Err(format!(
+                "`replies` cannot hold one `reply` of {reply} bytes: raise it, or lower `reply`"
+            )),
+        })
+    })?;
     Ok(SizeLimits {
         params: size("params", default.params)?,
         request: size("request", default.request)?,
-        reply: size("reply", default.reply)?,
+        reply,
+        replies,
         depth: node.or("depth", default.depth, |node| node.number(1..=json::MAX_DEPTH))?,
         pages: node.or("pages", default.pages, Node::count)?,
         parts: node.or("parts", default.parts, |node| Ok(node.count()? as usize))?,

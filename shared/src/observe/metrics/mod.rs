@@ -10,5 +10,5 @@ pub mod samples;
 mod scrape;
 
 pub use fleet::of_coordinator;
-pub use process::{ProviderMetrics, TaskMetrics, count_verdict, service_pass};
+pub use process::{ProviderMetrics, ReplyMetrics, TaskMetrics, count_verdict, service_pass};
 pub use scrape::{Scrape, of_worker};

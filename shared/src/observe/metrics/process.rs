@@ -10,7 +10,7 @@ use std::{
 };
 
 use prometheus_client::{
-    metrics::{counter::Counter, family::Family, histogram::Histogram},
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
 };
 
@@ -53,6 +53,8 @@ struct Families {
     recoveries: Family<Labels, Counter>,
     fenced_writes: Counter,
     passes: Durations,
+    reply_bytes: Family<Labels, Gauge>,
+    reply_waiters: Family<Labels, Gauge>,
 }
 
 static FAMILIES: LazyLock<Families> = LazyLock::new(|| {
@@ -65,6 +67,7 @@ static FAMILIES: LazyLock<Families> = LazyLock::new(|| {
         }};
     }
     let counters = Family::<Labels, Counter>::default;
+    let gauges = Family::<Labels, Gauge>::default;
     let durations = || Durations::new_with_constructor(|| Histogram::new(SECONDS));
     Families {
         calls: registered!("calls", "HTTP requests to providers", counters()),
@@ -78,6 +81,8 @@ static FAMILIES: LazyLock<Families> = LazyLock::new(|| {
             Counter::<u64>::default()
         ),
         passes: registered!("service_pass_seconds", "Passes of background services", durations()),
+        reply_bytes: registered!("worker_reply_bytes", "Memory held for replies", gauges()),
+        reply_waiters: registered!("worker_reply_waiters", "Jobs that wait for it", gauges()),
         registry,
     }
 });
@@ -148,6 +153,22 @@ impl TaskMetrics {
             retrying: attempts("retrying"),
             failed: attempts("failed"),
             recoveries: FAMILIES.recoveries.get_or_create_owned(&labels(&[task])),
+        }
+    }
+}
+
+/// One task's part in `limits.replies`.
+pub struct ReplyMetrics {
+    pub bytes: Gauge,
+    pub waiting: Gauge,
+}
+
+impl ReplyMetrics {
+    pub fn new(task: &str) -> Self {
+        let labels = labels(&[("task", task)]);
+        Self {
+            bytes: FAMILIES.reply_bytes.get_or_create_owned(&labels),
+            waiting: FAMILIES.reply_waiters.get_or_create_owned(&labels),
         }
     }
 }

@@ -324,6 +324,8 @@ impl Tx {
         };
         ended.await.inspect_err(|error| postgres.note(error))?;
         postgres.health.answered();
+        // Or each connection would keep a buffer as large as the largest page that it ever wrote.
+        connection.shrink_buffers();
         *kept = Some(connection);
         Ok(())
     }

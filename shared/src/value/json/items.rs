@@ -38,7 +38,7 @@ impl Items {
 }
 
 /// Where each segment starts, in a valid path.
-fn segment_starts(source: &str) -> Vec<usize> {
+pub(super) fn segment_starts(source: &str) -> Vec<usize> {
     let (mut starts, mut depth, mut quote) = (Vec::new(), 0, None);
     let mut chars = source.char_indices();
     while let Some((at, c)) = chars.next() {

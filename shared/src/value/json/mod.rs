@@ -7,10 +7,16 @@
 
 mod exact;
 mod items;
+mod needs;
+mod outline;
 mod parse;
 mod path;
+mod rows;
 
 pub use exact::*;
 pub use items::Items;
+pub use needs::Needs;
+pub use outline::{List, Outline};
 pub use parse::{JsonError, MAX_DEPTH, parse_params, parse_reply, parse_stored};
 pub use path::Path;
+pub use rows::{Rows, Sliced, aside};

@@ -41,6 +41,38 @@ fn parse(bytes: &[u8], max_depth: usize, mend: bool) -> Result<Value, JsonError>
     Ok(build(&scan.finish(), depth)?)
 }
 
+pub(super) struct Measure {
+    pub depth: usize,
+    /// About what a [`Value`] of it takes, and rather more.
+    pub tree_bytes: usize,
+}
+
+pub(super) fn measure(text: &str) -> Measure {
+    // The first node of a map, the first allocation of a list, and each further entry.
+    const OBJECT: usize = 640;
+    const ARRAY: usize = 128;
+    const ENTRY: usize = 56;
+    let mut measure = Measure { depth: 0, tree_bytes: text.len() };
+    let (bytes, mut at, mut depth, mut in_string) = (text.as_bytes(), 0, 0usize, false);
+    while at < bytes.len() {
+        match bytes[at] {
+            b'"' => in_string = !in_string,
+            b'\\' if in_string => at += 1,
+            _ if in_string => {}
+            open @ (b'[' | b'{') => {
+                depth += 1;
+                measure.depth = measure.depth.max(depth);
+                measure.tree_bytes += if open == b'{' { OBJECT } else { ARRAY };
+            }
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b',' => measure.tree_bytes += ENTRY,
+            _ => {}
+        }
+        at += 1;
+    }
+    measure
+}
+
 /// Takes off the outer levels one at a time until the rest is within `serde_json`'s own limit.
 fn build(bytes: &[u8], depth: usize) -> serde_json::Result<Value> {
     let inner = |raw: &RawValue| build(raw.get().as_bytes(), depth - 1);

@@ -43,6 +43,10 @@ impl Path {
         self.singular
     }
 
+    pub(super) fn compares_numbers(&self) -> bool {
+        self.compares_numbers
+    }
+
     pub fn all<'v>(&self, root: &'v Value) -> Vec<&'v Value> {
         let plain = if self.compares_numbers { super::plain(root) } else { Cow::Borrowed(root) };
         let Cow::Owned(plain) = plain else { return self.query.query(root).all() };

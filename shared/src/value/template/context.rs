@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::Value;
 
 use super::bridge;
-use crate::value::json::Map;
+use crate::{
+    model::failure::Failure,
+    value::json::{Map, Rows, Sliced},
+};
 
 /// A run's params, each by name and together as `params`, under whatever is set on top of them.
 /// Cloning copies no value.
@@ -13,6 +16,8 @@ use crate::value::json::Map;
 pub struct Context {
     params: Arc<Value>,
     values: BTreeMap<String, Arc<Value>>,
+    /// What `rows` stands for, if they are too many to be one value.
+    sliced: Option<Arc<Sliced>>,
 }
 
 impl Default for Context {
@@ -23,7 +28,11 @@ impl Default for Context {
 
 impl Context {
     pub fn new(params: &Map) -> Self {
-        Self { params: Arc::new(Value::Object(params.clone())), values: BTreeMap::new() }
+        Self {
+            params: Arc::new(Value::Object(params.clone())),
+            values: BTreeMap::new(),
+            sliced: None,
+        }
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<Value>) {
@@ -32,6 +41,18 @@ impl Context {
 
     pub fn set_shared(&mut self, name: &str, value: Arc<Value>) {
         self.values.insert(name.into(), value);
+    }
+
+    /// Sets `rows`, for SQL to bind.
+    pub fn set_rows(&mut self, rows: &Rows) -> Result<(), Failure> {
+        self.sliced = if let Rows::Sliced(sliced) = rows { Some(sliced.clone()) } else { None };
+        self.set("rows", if self.sliced.is_some() { rows.specimens()? } else { rows.to_vec()? });
+        Ok(())
+    }
+
+    /// The rows that `name` stands for, if its value has only a specimen of each kind.
+    pub(crate) fn sliced(&self, name: &str) -> Option<Rows<'static>> {
+        self.sliced.clone().filter(|_| name == "rows").map(Rows::Sliced)
     }
 
     pub fn get(&self, name: &str) -> Option<&Value> {

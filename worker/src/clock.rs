@@ -1,4 +1,4 @@
-//! `attempt_timeout`, which stands still while the job waits for the budget, a store or a lock.
+//! A timeout that stands still while a job waits for the budget, a store, a lock or memory.
 
 use std::{sync::Mutex, time::Duration};
 
