@@ -7,9 +7,9 @@ mod services;
 
 use std::sync::Arc;
 
-use syncfleet_shared::{StoreError, Stores};
+use syncfleet_shared::{StoreError, Stores, store::Watch};
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 pub use self::api::access::{Access, AccessError};
 
@@ -31,6 +31,9 @@ pub async fn run(
     let server = server::serve(listener, routes, access, services_ended.clone());
     let services = async {
         let _guard = services_ended.drop_guard();
+        let host = std::env::var("HOSTNAME").map(|host| host + ":").unwrap_or_default();
+        let watch = Watch::new(stores.clone(), format!("coordinator {host}{}", std::process::id()));
+        let _watch = AbortOnDropHandle::new(tokio::spawn(watch.keep()));
         services::run(stores, shutdown).await
     };
     tokio::join!(server, services).1

@@ -3,7 +3,9 @@
 use serde::Serialize;
 use syncfleet_shared::{
     Stores,
-    observe::reports::{self, Limit, List, Provider, SyncFilter, SyncScope, Task, Waiting, Worker},
+    observe::reports::{
+        self, Limit, List, Obstacle, Provider, SyncFilter, SyncScope, Task, Waiting, Worker,
+    },
     value::json,
 };
 
@@ -22,6 +24,7 @@ pub struct Args {
 /// Each list is as the HTTP API's route of that name gives it.
 #[derive(Serialize)]
 struct Status {
+    obstacles: List<Obstacle>,
     syncs: List<SyncScope>,
     tasks: List<Task>,
     providers: List<Provider>,
@@ -30,13 +33,17 @@ struct Status {
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let stores = global.stores().await?;
-    let (misfit, providers, workers) =
-        tokio::join!(stores.misfit(), reports::providers(&stores), reports::workers(&stores));
-    if let Some(misfit) = misfit {
-        tracing::warn!("{misfit}");
+    // Said at once, since an obstacle may hold up the other reports or fail them.
+    let obstacles = reports::obstacles(&stores).await;
+    if args.json {
+        obstacles.iter().for_each(|obstacle| tracing::warn!("{}", obstacle.message));
+    } else if let Some(table) = self::obstacles(&obstacles) {
+        say_sections([Some(table + "\n")]);
     }
-    let (providers, workers) = (providers?, workers?);
+    let (providers, workers) =
+        tokio::try_join!(reports::providers(&stores), reports::workers(&stores))?;
     let status = Status {
+        obstacles: List::whole(obstacles),
         syncs: List::whole(all_syncs(&stores).await?),
         tasks: List::whole(reports::tasks(&stores).await?),
         providers: List::whole(providers),
@@ -66,6 +73,14 @@ async fn all_syncs(stores: &Stores) -> Result<Vec<SyncScope>, Error> {
         }
         filter.cursor = next;
     }
+}
+
+fn obstacles(obstacles: &[Obstacle]) -> Option<String> {
+    let mut table = Table::new(&["seen by", "work is stuck because"]);
+    for obstacle in obstacles {
+        table.row(&[&obstacle.witnesses().unwrap_or("this command".into()), &obstacle.message]);
+    }
+    table.render()
 }
 
 fn syncs(syncs: &[SyncScope]) -> Option<String> {

@@ -62,7 +62,7 @@ async fn healthz(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
 
 async fn readyz(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
     // Anybody may ask, so the cause, which can name hosts and users, is left to the log.
-    let ready = timeout(READY_WITHIN, probes.stores.ready()).await;
+    let ready = timeout(READY_WITHIN, probes.stores.can_work()).await;
     verdict(match ready {
         Ok(Ok(())) => None,
         Ok(Err(StoreError::Postgres(_))) => Some("PostgreSQL is not ready".into()),

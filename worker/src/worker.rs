@@ -17,7 +17,7 @@ use crate::{
     error::WorkerError,
     http::Memory,
     job::{Handler, Tools},
-    lease::{Heartbeat, Leases, Stop},
+    lease::{Heartbeat, Leases, Stop, keep_watch},
     presence::Presence,
     probes::Probes,
     provider::Provider,
@@ -61,10 +61,11 @@ pub async fn run(
     let mut services = JoinSet::new();
 
     services.spawn(runtime.clone().keep(config.fleet.lease.ttl()));
-    let _heartbeat = Heartbeat { stores: stores.apart()?, leases: leases.clone() }
+    let _heartbeat = Heartbeat { stores: stores.apart(), leases: leases.clone() }
         .spawn(providers.clone(), heartbeat.clone())?;
-    let probes = Probes { stores: stores.apart()?, slots: slots.clone(), heartbeat, runtime };
+    let probes = Probes { stores: stores.apart(), slots: slots.clone(), heartbeat, runtime };
     let _probes = options.listen.map(|address| probes.spawn(address)).transpose()?;
+    services.spawn(keep_watch(stores.clone(), id.clone(), leases.clone()));
     match shutdown.run_until_cancelled(stores.await_usable()).await {
         Some(usable) => usable?,
         None => return Ok(()),

@@ -6,7 +6,7 @@ use syncfleet_shared::{
     Stores,
     config::{DEFAULT_PROVIDER, UnknownName},
     observe::reports::{
-        self, AuditEntry, Limit, List, Provider, SyncFilter, SyncScope, Task, Worker,
+        self, AuditEntry, Limit, List, Obstacle, Provider, SyncFilter, SyncScope, Task, Worker,
     },
     operations,
 };
@@ -25,6 +25,7 @@ pub fn routes() -> OpenApiRouter<Stores> {
         .routes(routes!(list_tasks))
         .routes(routes!(list_providers))
         .routes(routes!(list_workers))
+        .routes(routes!(list_obstacles))
         .routes(routes!(list_audit))
         .routes(routes!(pause_provider))
         .routes(routes!(resume_provider))
@@ -69,6 +70,15 @@ async fn list_providers(State(stores): State<Stores>) -> Result<Json<List<Provid
 )]
 async fn list_workers(State(stores): State<Stores>) -> Result<Json<List<Worker>>, Problem> {
     Ok(Json(List::whole(reports::workers(&stores).await?)))
+}
+
+/// List what keeps work from running, such as a lock or a store's fault
+#[utoipa::path(
+    get, path = "/v1/obstacles", tag = "fleet",
+    responses((status = OK, description = "Every obstacle, causes first", body = List<Obstacle>)),
+)]
+async fn list_obstacles(State(stores): State<Stores>) -> Json<List<Obstacle>> {
+    Json(List::whole(reports::obstacles(&stores).await))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -26,17 +26,19 @@ async fn healthz() -> &'static str {
     "ok\n"
 }
 
-/// Whether both stores answer
+/// Whether it can accept work
+///
+/// It can while Redis is merely down.
 #[utoipa::path(
     get, path = "/readyz", tag = "probes",
     responses(
-        (status = OK, description = "They do", body = String),
-        (status = SERVICE_UNAVAILABLE, description = "One does not"),
+        (status = OK, description = "It can", body = String),
+        (status = SERVICE_UNAVAILABLE, description = "PostgreSQL takes no writes, or Redis is set up wrongly"),
     ),
 )]
 async fn readyz(State(stores): State<Stores>) -> Result<&'static str, Problem> {
     // Anyone may ask, so the cause, which can name hosts and roles, is left out.
-    let store = match timeout(PATIENCE, stores.ready()).await {
+    let store = match timeout(PATIENCE, stores.can_accept()).await {
         Ok(Ok(())) => return Ok("ok\n"),
         Ok(Err(StoreError::Postgres(_))) => "PostgreSQL",
         Ok(Err(StoreError::Redis(_))) => "Redis",

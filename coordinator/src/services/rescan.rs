@@ -13,6 +13,7 @@ use syncfleet_shared::{
     StoreError, Stores,
     model::entry::{Entry, parse_member},
     store::{
+        Fault,
         postgres::{budgets, entries, rescan},
         redis::{Snapshot, Whereabouts},
     },
@@ -36,6 +37,8 @@ pub struct Rescan {
     passes: u64,
     /// Of the pauses and holds that the idle providers have been given.
     version: String,
+    /// Each provider's damaged queues, as last logged.
+    damage: HashMap<String, Vec<Fault>>,
 }
 
 impl Service for Rescan {
@@ -74,8 +77,8 @@ impl Service for Rescan {
 
 impl Rescan {
     pub fn new(stores: Stores) -> Self {
-        let (cursors, census, idle, version) = Default::default();
-        Self { stores, cursors, census, idle, passes: 0, version }
+        let (cursors, census, idle, version, damage) = Default::default();
+        Self { stores, cursors, census, idle, passes: 0, version, damage }
     }
 
     /// `busy` are those of the tasks that had open jobs when the pass began.
@@ -87,6 +90,8 @@ impl Rescan {
     ) -> Result<usize, StoreError> {
         self.stores.restore_budget(provider).await?;
         let before = self.stores.redis.inspect(provider, tasks).await?;
+        let tasks = &self.undamaged(provider, tasks, &before);
+        let busy = &Vec::from_iter(busy.iter().copied().filter(|task| tasks.contains(task)));
         // Just after a loss of Redis, a missing lease says nothing of its worker.
         let lease = self.stores.config.fleet.lease.ttl().as_millis() as i64;
         let settled = before.now - before.budget.restored_at > lease && self.stores.are_steady();
@@ -114,6 +119,22 @@ impl Rescan {
             }
         }
         Ok(handled)
+    }
+
+    /// The others' jobs would be missing at every pass.
+    fn undamaged<'a>(
+        &mut self,
+        provider: &str,
+        tasks: &[&'a str],
+        seen: &Snapshot,
+    ) -> Vec<&'a str> {
+        let logged =
+            self.damage.insert(provider.to_owned(), seen.faults.clone()).unwrap_or_default();
+        for fault in seen.faults.iter().filter(|fault| !logged.contains(fault)) {
+            tracing::warn!("{fault}");
+        }
+        let sound = tasks.iter().zip(&seen.queues).filter(|(_, queue)| !queue.is_damaged);
+        sound.map(|(task, _)| *task).collect()
     }
 
     async fn finalize(&self, provider: &str, tasks: &[&str]) -> Result<usize, StoreError> {

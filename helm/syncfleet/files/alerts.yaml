@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: "A syncfleet process cannot reach {{ $labels.store }}"
           description: Its log has the cause. Work resumes unaided once the store is back.
+      - alert: SyncfleetWorkStuck
+        expr: max by (namespace, cause) (syncfleet_obstacles) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Work is stuck: {{ $labels.cause }}"
+          description: "`syncfleet status` begins with the details. Work resumes unaided once that is mended."
       - alert: SyncfleetNoCoordinator
         expr: absent(syncfleet_workers)
         for: 5m

@@ -7,8 +7,12 @@ mod incarnation;
 pub mod postgres;
 pub mod redis;
 mod stores;
+mod trouble;
+mod watch;
 
 pub use self::{
     fit::Misfit,
     stores::{StoreError, Stores},
+    trouble::{Blame, Complaint, Fault, Trouble},
+    watch::Watch,
 };

@@ -3,7 +3,10 @@
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
+    time::Duration,
 };
+
+use tokio::time::timeout;
 
 use crate::{
     config::Config,
@@ -12,8 +15,12 @@ use crate::{
         fit::{Misfit, Standing},
         postgres::{Postgres, PostgresError, Tx, budgets, entries},
         redis::{Redis, RedisError},
+        trouble::{Fault, Trouble},
     },
 };
+
+/// How long a coordinator's probe waits for a Redis that it can do without.
+const REDIS_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -67,9 +74,8 @@ impl Stores {
     }
 
     /// The same stores over one connection each, for light use on another runtime.
-    pub fn apart(&self) -> Result<Self, StoreError> {
-        let (postgres, redis) = (self.postgres.apart()?, self.redis.apart());
-        Ok(Self { postgres, redis, ..self.clone() })
+    pub fn apart(&self) -> Self {
+        Self { postgres: self.postgres.apart(), redis: self.redis.apart(), ..self.clone() }
     }
 
     /// The names of each provider's tasks, `default` included.
@@ -147,24 +153,54 @@ impl Stores {
         self.postgres.health.is_up_for(lease) && self.redis.health.is_up_for(lease)
     }
 
-    /// Whether both stores answer, and this process fits them.
-    pub async fn ready(&self) -> Result<(), StoreError> {
-        let (postgres, redis) = tokio::join!(self.postgres.ping(), self.redis.ping());
+    /// What stops this process, or some of its work.
+    pub(crate) fn faults(&self) -> Vec<Fault> {
+        // Without PostgreSQL, a misfit is not checked again and may be long over.
+        let misfit = self.standing().err().filter(|_| self.postgres.is_up());
+        let misfit = misfit.map(|misfit| Trouble::Misfit.because(misfit));
+        [self.postgres.health.faults(), self.redis.health.faults(), Vec::from_iter(misfit)].concat()
+    }
+
+    /// Whether a worker could claim a job, and commit it.
+    pub async fn can_work(&self) -> Result<(), StoreError> {
+        let (postgres, redis) = tokio::join!(self.postgres.check(), self.redis.check());
         postgres?;
         redis?;
-        self.still_fits().await
+        // Such as a full disk, which only a write finds out.
+        if let Some(fault) = self.postgres.health.faults().pop() {
+            return Err(PostgresError::Barred(fault).into());
+        }
+        match self.still_fits().await {
+            Err(StoreError::Postgres(error)) if self.postgres.does_without(&error) => Ok(()),
+            fits => fits,
+        }
+    }
+
+    /// Whether a coordinator could accept a run. One that PostgreSQL has is safe while Redis is
+    /// merely down, but a Redis that is set up wrongly must stop a rollout.
+    pub async fn can_accept(&self) -> Result<(), StoreError> {
+        self.postgres.check().await?;
+        let checks = async { tokio::join!(self.redis.check(), self.still_fits()).1 };
+        match (timeout(REDIS_PATIENCE, checks).await, self.redis.health.bar()) {
+            (_, Some(bar)) => Err(RedisError::Barred(bar).into()),
+            (Ok(Err(StoreError::Redis(_))) | Err(_), None) => Ok(self.standing()?),
+            (Ok(fits), None) => fits,
+        }
     }
 
     /// Waits until both stores answer and fit, and refuses those that cannot keep our promises.
     pub async fn await_usable(&self) -> Result<(), StoreError> {
-        let pause = || tokio::time::sleep(std::time::Duration::from_millis(500));
+        let pause = || tokio::time::sleep(Duration::from_millis(500));
         while let Err(error) = self.redis.check_settings().await {
             if !error.is_outage() {
                 return Err(error.into());
             }
             pause().await;
         }
-        while let Err(error) = self.postgres.ping().await {
+        while self.redis.check().await.is_err() && self.redis.health.bar().is_some() {
+            pause().await;
+        }
+        while let Err(error) = self.postgres.check().await {
             if !error.is_outage() || error.is_refusal() {
                 return Err(error.into());
             }

@@ -18,7 +18,7 @@ async fn a_coordinator_that_starts_without_its_stores_is_alive_and_becomes_ready
     // A run that PostgreSQL has is safe, so it is accepted.
     fleet.database.own_server().restart().await.unwrap();
     api.post("/v1/tasks/note/runs", "").await.json(202);
-    assert_eq!(api.get("/readyz").await.status, 503);
+    eventually("readiness without Redis", async || api.get("/readyz").await.status == 200).await;
     let providers = api.get("/v1/providers").await.json(200);
     assert_eq!(providers["items"][0]["waiting"]["reason"], "redis_unavailable");
 

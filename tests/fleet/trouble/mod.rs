@@ -1,6 +1,7 @@
 //! Trouble stays where it is, and shows.
 
 mod clocks;
+mod health;
 mod idle;
 mod replies;
 mod sharing;

@@ -59,7 +59,7 @@ pub async fn run(attempt: &Arc<Attempt>, handler: &Handler) -> Result<Done, Ende
         (Err(error), None) => return Err(Ended::Failed(panicked(error.try_into_panic().ok()))),
         // The handler's own SQL met an outage, which spends no attempt.
         (Ok(Err(Ended::Failed(Failure { category: Category::Transient, .. }))), None)
-            if attempt.tools.stores.postgres.ping().await.is_err() =>
+            if attempt.tools.stores.postgres.check().await.is_err() =>
         {
             return Err(Ended::Stopped(Stop::Outage));
         }

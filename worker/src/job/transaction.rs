@@ -236,7 +236,13 @@ impl<'a> Writer<'a> {
                 open.tx.rollback().await;
                 self.guard.stop(Stop::Refused).await
             }
-            Err(WriteError::Postgres(error)) => open.tx.abandon(error).await,
+            Err(WriteError::Postgres(error)) => {
+                open.tx.abandon(error).await;
+                // Unless the whole database is read-only, the statement is to blame.
+                if error.is_read_only() {
+                    self.stores.postgres.check().await?;
+                }
+            }
             Err(WriteError::Failed(_)) => open.tx.rollback().await,
         }
         fenced

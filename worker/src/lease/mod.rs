@@ -2,8 +2,10 @@
 
 mod heartbeat;
 mod held;
+mod stranded;
 
 pub use self::{
     heartbeat::Heartbeat,
     held::{Held, Lease, Leases, Stop, trusted},
+    stranded::keep_watch,
 };

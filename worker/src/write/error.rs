@@ -34,8 +34,10 @@ impl From<SqlError> for WriteError {
 
 /// `write` if the SQL is wrong, and `transient` if it may pass next time.
 pub fn write_failure(error: &PostgresError) -> Failure {
-    let passing = error.is_outage() || error.is_conflict() || error.is_impatience();
-    Failure::new(if passing { Category::Transient } else { Category::Write }, error.to_string())
+    Failure::new(
+        if error.may_pass() { Category::Transient } else { Category::Write },
+        error.to_string(),
+    )
 }
 
 pub fn wrong(message: impl Into<String>) -> Failure {

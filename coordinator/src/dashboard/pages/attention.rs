@@ -4,7 +4,9 @@ use maud::{Markup, html};
 use syncfleet_shared::{
     Stores,
     config::Config,
-    observe::reports::{self, FailedAction, Provider, Reason, SyncFilter, SyncScope, Task},
+    observe::reports::{
+        self, FailedAction, Obstacle, Provider, Reason, SyncFilter, SyncScope, Task,
+    },
     store::postgres::{PostgresError, offers},
 };
 
@@ -15,6 +17,7 @@ const MOST_SCOPES: usize = 6;
 
 pub struct Attention {
     pub workers: usize,
+    obstacles: Vec<Obstacle>,
     tasks: Vec<Task>,
     scopes: Vec<SyncScope>,
     /// Whether more scopes are in trouble than are listed.
@@ -34,7 +37,8 @@ struct Concern {
 impl Attention {
     pub async fn read(stores: &Stores) -> Result<Self, PostgresError> {
         let troubled = SyncFilter { troubled: true, ..SyncFilter::default() };
-        let (standing, tasks, mut scopes, failed_actions, uncertain) = tokio::try_join!(
+        let (obstacles, standing, tasks, mut scopes, failed_actions, uncertain) = tokio::try_join!(
+            async { Ok(reports::obstacles(stores).await) },
             reports::standing(&stores.postgres),
             reports::tasks(stores),
             reports::syncs(stores, &troubled),
@@ -50,7 +54,7 @@ impl Attention {
         scopes.items.truncate(MOST_SCOPES);
         let (workers, uncertain_pairs) = (standing.workers.len(), !uncertain.is_empty());
         let scopes = scopes.items;
-        Ok(Self { workers, tasks, scopes, more_scopes, failed_actions, uncertain_pairs })
+        Ok(Self { workers, obstacles, tasks, scopes, more_scopes, failed_actions, uncertain_pairs })
     }
 
     /// How many concerns there are, and their list: causes before what they cause.
@@ -60,7 +64,8 @@ impl Attention {
         config: &Config,
         providers: &[Provider],
     ) -> (usize, Markup) {
-        let mut concerns = Vec::from_iter(self.of_workers());
+        let mut concerns = Vec::from_iter(self.obstacles.iter().enumerate().map(of_obstacle));
+        concerns.extend(self.of_workers());
         concerns.extend(providers.iter().filter_map(|provider| of_provider(session, provider)));
         concerns.extend(self.tasks.iter().filter_map(|task| self.of_task(session, task)));
         concerns.extend(self.of_offers());
@@ -151,12 +156,28 @@ impl Attention {
     }
 }
 
+fn of_obstacle((index, obstacle): (usize, &Obstacle)) -> Concern {
+    Concern {
+        id: format!("obstacle-{index}"),
+        tone: Tone::Bad,
+        what: html! { (obstacle.message) },
+        why: html! {
+            @if let Some(witnesses) = obstacle.witnesses() { "Reported by " (witnesses) ". " }
+            "Work resumes unaided once that is over."
+        },
+        remedy: html! {},
+    }
+}
+
 fn of_provider(session: &Session, provider: &Provider) -> Option<Concern> {
     let (name, waiting) = (&provider.name, provider::stoppage(provider)?);
-    let is_down = matches!(waiting.reason, Reason::RedisUnavailable | Reason::Breaker);
+    // Listed once, as an obstacle.
+    if matches!(waiting.reason, Reason::RedisUnavailable | Reason::RedisRefuses) {
+        return None;
+    }
     Some(Concern {
         id: format!("stopped-{name}"),
-        tone: if is_down { Tone::Bad } else { Tone::Warn },
+        tone: if waiting.reason == Reason::Breaker { Tone::Bad } else { Tone::Warn },
         what: html! { b { (name) } " waits: " (widgets::waiting(waiting)) },
         why: html! {
             @if let Some(backlog) = provider.backlog.filter(|backlog| backlog.due > 0) { (words::count(backlog.due, "job")) " due. " }

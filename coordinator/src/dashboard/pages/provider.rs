@@ -24,9 +24,10 @@ pub fn of_task<'a>(config: &Config, providers: &'a [Provider], task: &str) -> Op
 
 /// A wait that only time or an operator will end. Being paced is normal, and is none.
 pub fn stoppage(provider: &Provider) -> Option<&Waiting> {
-    use Reason::{Breaker, Hold, Paused, Quota, RedisUnavailable};
-    let stops =
-        |it: &&Waiting| matches!(it.reason, RedisUnavailable | Paused | Hold | Quota | Breaker);
+    use Reason::{Breaker, Hold, Paused, Quota, RedisRefuses, RedisUnavailable};
+    let stops = |it: &&Waiting| {
+        matches!(it.reason, RedisUnavailable | RedisRefuses | Paused | Hold | Quota | Breaker)
+    };
     provider.waiting.as_ref().filter(stops)
 }
 

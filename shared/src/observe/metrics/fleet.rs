@@ -8,8 +8,9 @@ use super::{
 };
 use crate::{
     Stores,
-    observe::reports::{self, BreakerState, Freshness, Provider, Survey},
-    store::{clock, redis::QueueDepth},
+    observe::reports::{self, BreakerState, Freshness, Obstacle, Provider, Survey},
+    store::{Trouble, clock, redis::QueueDepth},
+    value::json,
 };
 
 /// What a store cannot tell in time is left out, so that nobody takes it for zero.
@@ -19,7 +20,13 @@ pub async fn of_coordinator(stores: &Stores) -> Scrape {
         let syncs = reports::freshness(postgres, config);
         tokio::try_join!(reports::survey(stores), syncs, reports::unknown_runs(postgres, config))
     };
-    match tokio::join!(scrape.stores_up(stores), timeout(PATIENCE, read)).1 {
+    let obstacles = timeout(PATIENCE, reports::obstacles(stores));
+    let ((), obstacles, read) =
+        tokio::join!(scrape.stores_up(stores), obstacles, timeout(PATIENCE, read));
+    if let Ok(obstacles) = obstacles {
+        describe_obstacles(&obstacles, &mut scrape);
+    }
+    match read {
         Ok(Ok((survey, syncs, unknown_runs))) => {
             scrape.gauge("workers", "Live workers").set(&[], survey.standing.workers.len() as f64);
             scrape
@@ -37,6 +44,14 @@ pub async fn of_coordinator(stores: &Stores) -> Scrape {
         _ => {}
     }
     scrape
+}
+
+fn describe_obstacles(obstacles: &[Obstacle], scrape: &mut Scrape) {
+    let gauge = scrape.gauge("obstacles", "What keeps work from running, as `status` lists it");
+    for cause in Trouble::ALL {
+        let count = obstacles.iter().filter(|obstacle| obstacle.cause == cause).count();
+        gauge.set(&[("cause", &json::to_text(&serde_json::json!(cause)))], count as f64);
+    }
 }
 
 fn describe_budgets(providers: &[Provider], scrape: &mut Scrape) {

@@ -48,8 +48,10 @@ impl Scrape {
             timeout(PATIENCE, stores.postgres.ping()),
             timeout(PATIENCE, stores.redis.ping()),
         );
+        let postgres = postgres
+            .is_ok_and(|answer| answer.err().is_none_or(|it| stores.postgres.does_without(&it)));
         let up = self.gauge("store_up", "Whether the store answers this process");
-        up.set(&[("store", "postgresql")], matches!(postgres, Ok(Ok(()))));
+        up.set(&[("store", "postgresql")], postgres);
         up.set(&[("store", "redis")], matches!(redis, Ok(Ok(()))));
     }
 }

@@ -4,12 +4,14 @@
 //! Every report needs PostgreSQL. While Redis is out, what only Redis knows is null.
 
 mod lists;
+mod obstacles;
 mod provider;
 mod providers;
 mod syncs;
 mod waiting;
 
 pub use lists::{run, run_detail, tasks, workers};
+pub use obstacles::{Obstacle, obstacles};
 pub use provider::{Backlog, Breaker, BreakerState, Hold, Provider, Quota, Rate, Reason, Waiting};
 pub use providers::{Survey, providers, survey};
 pub use syncs::syncs;

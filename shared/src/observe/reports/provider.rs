@@ -116,4 +116,5 @@ pub enum Reason {
     Rate,
     WorkersBusy,
     NotDue,
+    RedisRefuses,
 }

@@ -12,7 +12,7 @@ use crate::{
     Stores,
     model::limits::{self, Limits},
     store::{
-        clock,
+        Blame, clock,
         postgres::{
             PostgresError, presence,
             reports::{Standing, Time, standing},
@@ -43,17 +43,21 @@ pub async fn survey(stores: &Stores) -> Result<Survey, PostgresError> {
         presence::limits(&stores.postgres),
     );
     let (saved, in_force) = (saved?, in_force?);
-    let snapshots = Vec::from_iter(snapshots.into_iter().map(Result::ok));
 
     let mut providers = Vec::new();
-    for ((&name, tasks), snapshot) in tasks.iter().zip(snapshots.iter().map(Option::as_ref)) {
+    for ((&name, tasks), inspected) in tasks.iter().zip(&snapshots) {
+        let snapshot = inspected.as_ref().ok();
         let configured = stores.config.providers.get(name).map(|provider| &provider.limits);
         let limits = in_force.get(name).or(configured).cloned().unwrap_or_default();
         let mut provider = describe(name, &limits, &saved, snapshot);
         let circumstances = snapshot.map(|snapshot| circumstances(&saved, tasks, snapshot));
-        provider.waiting = waiting::explain(&provider, circumstances.as_ref());
+        provider.waiting = match inspected {
+            Err(error) if error.blame() == Blame::Setup => Some(waiting::refused(&error.fault())),
+            _ => waiting::explain(&provider, circumstances.as_ref()),
+        };
         providers.push(provider);
     }
+    let snapshots = Vec::from_iter(snapshots.into_iter().map(Result::ok));
     Ok(Survey { providers, snapshots, standing: saved })
 }
 

@@ -1,6 +1,7 @@
 //! Why a provider's work waits, in words.
 
 use super::provider::{Provider, Reason, Waiting};
+use crate::store::Fault;
 
 /// What bears on the jobs that are due.
 #[derive(Default)]
@@ -12,6 +13,10 @@ pub(super) struct Circumstances {
     pub workers_full: bool,
     /// Whether the rate admits no call yet.
     pub paced: bool,
+}
+
+pub(super) fn refused(fault: &Fault) -> Waiting {
+    Waiting { reason: Reason::RedisRefuses, message: fault.message.clone(), until: None }
 }
 
 /// The weightiest reason. There are no `circumstances` while Redis is out.

@@ -73,7 +73,8 @@ impl Stores {
     pub async fn keep_fit(self) {
         let mut checked = self.postgres.incarnation();
         loop {
-            sleep(if self.standing().is_ok() { INTERVAL } else { RETRY }).await;
+            let is_well = self.standing().is_ok() && self.postgres.is_up();
+            sleep(if is_well { INTERVAL } else { RETRY }).await;
             if self.postgres.revisit().await.is_err() {
                 continue;
             }
@@ -126,7 +127,7 @@ impl Stores {
         work().await
     }
 
-    fn standing(&self) -> Result<(), Misfit> {
+    pub(super) fn standing(&self) -> Result<(), Misfit> {
         locked(&self.standing).misfit.clone().map_or(Ok(()), Err)
     }
 

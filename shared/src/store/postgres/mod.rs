@@ -8,6 +8,8 @@ pub mod audit;
 pub mod budgets;
 pub mod cancel;
 pub mod commit;
+pub(crate) mod complaints;
+mod connections;
 pub mod entries;
 mod error;
 pub mod glance;

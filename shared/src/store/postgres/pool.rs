@@ -3,9 +3,12 @@
 //! A connection returns to the pool only after its transaction has ended cleanly. One that was
 //! dropped halfway, by a timeout or a cancelled job, is closed, so nobody inherits its state.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
-use deadpool::managed::{self, Metrics, Object, Pool, PoolError, RecycleResult};
+use futures_util::TryFutureExt;
 use sqlx::{
     AssertSqlSafe, Connection, FromRow, PgConnection,
     postgres::{PgArguments, PgRow},
@@ -13,34 +16,31 @@ use sqlx::{
 };
 use tokio::time::timeout;
 
-use super::{PostgresError, address::Address, greeting};
-use crate::store::{health::Health, incarnation::Incarnation};
+use super::{
+    PostgresError,
+    address::Address,
+    connections::{Connections, Seat, close},
+    greeting,
+};
+use crate::{
+    locked,
+    store::{health::Health, incarnation::Incarnation, trouble::Blame},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CONFLICT_TRIES: u32 = 5;
-
-struct Connector(Address);
-
-/// The connection is missing while a transaction has it.
-type Kept = Option<PgConnection>;
-
-impl managed::Manager for Connector {
-    type Type = Kept;
-    type Error = PostgresError;
-
-    async fn create(&self) -> Result<Kept, PostgresError> {
-        Ok(None)
-    }
-
-    async fn recycle(&self, _: &mut Kept, _: &Metrics) -> RecycleResult<PostgresError> {
-        Ok(())
-    }
-}
+/// With no more connections to spare than this, the server gets back all that are not in use.
+const CROWDED: usize = 2;
+const UNUSED: Duration = Duration::from_millis(500);
 
 /// Takes no connection or transaction from a caller, so nothing of ours can join one of theirs.
 #[derive(Clone)]
 pub struct Postgres {
-    pool: Pool<Connector>,
+    address: Arc<Address>,
+    connections: Arc<Connections>,
+    /// Every pool of this process. The first is the main one, and the rest are apart.
+    pools: Arc<Mutex<Vec<Arc<Connections>>>>,
+    is_apart: bool,
     lease: Duration,
     pub(crate) health: Arc<Health>,
     pub(crate) incarnation: Incarnation,
@@ -48,26 +48,22 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn new(url: &str, connections: usize, lease: Duration) -> Result<Self, PostgresError> {
-        Self::with(Address::parse(url)?, connections, lease, Arc::new(Health::new("PostgreSQL")))
+        let connections = Connections::new(connections);
+        Ok(Self {
+            address: Arc::new(Address::parse(url)?),
+            pools: Arc::new(Mutex::new(vec![connections.clone()])),
+            connections,
+            is_apart: false,
+            lease,
+            health: Arc::new(Health::new("PostgreSQL")),
+            incarnation: Incarnation::default(),
+        })
     }
 
-    fn with(
-        address: Address,
-        connections: usize,
-        lease: Duration,
-        health: Arc<Health>,
-    ) -> Result<Self, PostgresError> {
-        let pool = Pool::builder(Connector(address))
-            .max_size(connections)
-            .queue_mode(managed::QueueMode::Lifo)
-            .build()
-            .map_err(|_| PostgresError::Url)?;
-        Ok(Self { pool, lease, health, incarnation: Incarnation::default() })
-    }
-
-    pub(crate) fn apart(&self) -> Result<Self, PostgresError> {
-        let apart = Self::with(self.pool.manager().0.clone(), 1, self.lease, self.health.clone())?;
-        Ok(Self { incarnation: self.incarnation.clone(), ..apart })
+    pub(crate) fn apart(&self) -> Self {
+        let connections = Connections::new(1);
+        locked(&self.pools).push(connections.clone());
+        Self { connections, is_apart: true, ..self.clone() }
     }
 
     /// Changes when the database may have been replaced, before anything is asked of the new one.
@@ -142,47 +138,81 @@ impl Postgres {
     }
 
     async fn begin_as(&self, begin: &str) -> Result<Tx, PostgresError> {
-        let mut kept = self.pool.get().await.map_err(|error| match error {
-            PoolError::Backend(error) => error,
-            _ => PostgresError::Timeout,
-        })?;
-
-        // BEGIN doubles as the test of an idle connection, which may have died in silence.
-        if let Some(mut connection) = kept.take()
-            && command(&mut connection, begin, CONNECT_TIMEOUT).await.is_ok()
-        {
-            return Ok(Tx { connection, kept, postgres: self.clone() });
-        }
-        let fresh = async {
-            let connect = timeout(CONNECT_TIMEOUT, self.pool.manager().0.connect());
-            let mut connection = connect
-                .await
-                .map_err(|_| PostgresError::Timeout)?
-                .map_err(PostgresError::Connect)?;
-            self.greet(&mut connection).await?;
-            command(&mut connection, begin, CONNECT_TIMEOUT).await?;
-            Ok(connection)
-        };
-        // Boxed, or every transaction's future would have room for a handshake.
-        let connection = Box::pin(fresh).await.inspect_err(|error| self.note(error))?;
-        Ok(Tx { connection, kept, postgres: self.clone() })
+        let (connection, seat) = self.take(Some(begin)).await?;
+        Ok(Tx { connection, seat, postgres: self.clone() })
     }
 
-    /// Reads the incarnation again, in one statement. Behind a pooler it can change under us.
+    /// Greets the server again, since behind a pooler it can change under us. Fails if it is unusable.
     pub(crate) async fn revisit(&self) -> Result<(), PostgresError> {
-        if let Ok(mut kept) = self.pool.get().await
-            && let Some(mut connection) = kept.take()
-            && self.greet(&mut connection).await.is_ok()
-        {
-            *kept = Some(connection);
-            return Ok(());
-        }
-        self.begin().await?.commit().await
+        let (connection, seat) = self.take(None).await?;
+        seat.give_back(connection);
+        self.health.answered();
+        self.health.bar().map_or(Ok(()), |bar| Err(PostgresError::Barred(bar)))
     }
 
-    async fn greet(&self, connection: &mut PgConnection) -> Result<(), PostgresError> {
-        let found = timeout(CONNECT_TIMEOUT, greeting::incarnation(connection)).await;
-        self.incarnation.set(&found.map_err(|_| PostgresError::Timeout)??);
+    /// A connection that has just answered `begin`, or without one a greeting.
+    async fn take(&self, begin: Option<&str>) -> Result<(PgConnection, Seat), PostgresError> {
+        let mut crowded_out = None;
+        loop {
+            let (seat, idle) = self.connections.take(|| self.health.era()).await;
+            // Either doubles as the test of an idle connection, which may have died in silence.
+            if let Some(mut connection) = idle {
+                match begin {
+                    Some(begin)
+                        if command(&mut connection, begin, CONNECT_TIMEOUT).await.is_ok() =>
+                    {
+                        return Ok((connection, seat));
+                    }
+                    Some(_) => {}
+                    // Only a new connection gets the settings that would lift the bar.
+                    None if self.health.bar().is_some() => close(connection),
+                    None if Box::pin(self.greet(&mut connection, &seat)).await.is_ok() => {
+                        return Ok((connection, seat));
+                    }
+                    None => {}
+                }
+            }
+            // Boxed, or every transaction's future would have room for a handshake.
+            let error = match Box::pin(self.connect(&seat, begin)).await {
+                Ok(connection) => return Ok((connection, seat)),
+                Err(error) => error,
+            };
+            if error.is_crowded_out() {
+                let since = *crowded_out.get_or_insert_with(Instant::now);
+                if self.is_apart {
+                    return Err(error);
+                } else if seat.refused() && since.elapsed() < self.lease {
+                    continue;
+                }
+            }
+            self.note(&error);
+            return Err(error);
+        }
+    }
+
+    async fn connect(
+        &self,
+        seat: &Seat,
+        begin: Option<&str>,
+    ) -> Result<PgConnection, PostgresError> {
+        let connect = timeout(CONNECT_TIMEOUT, self.address.connect()).await;
+        let mut connection =
+            connect.map_err(|_| PostgresError::Timeout)?.map_err(PostgresError::Connect)?;
+        self.greet(&mut connection, seat).await?;
+        if let Some(begin) = begin {
+            command(&mut connection, begin, CONNECT_TIMEOUT).await?;
+        }
+        Ok(connection)
+    }
+
+    async fn greet(&self, connection: &mut PgConnection, seat: &Seat) -> Result<(), PostgresError> {
+        let found = timeout(CONNECT_TIMEOUT, greeting::greet(connection)).await;
+        let found = found.map_err(|_| PostgresError::Timeout)??;
+        self.incarnation.set(&found.incarnation);
+        self.health.checked(seat.era, found.bar);
+        self.connections.fit(found.spare_connections);
+        let limit = if found.spare_connections <= CROWDED { UNUSED } else { self.lease };
+        locked(&self.pools).iter().for_each(|pool| pool.close_idle(limit));
         Ok(())
     }
 
@@ -220,9 +250,30 @@ impl Postgres {
         }
     }
 
+    /// Whether this process could write now.
+    pub async fn check(&self) -> Result<(), PostgresError> {
+        match self.revisit().and_then(|()| self.ping()).await {
+            Err(error) if self.does_without(&error) => Ok(()),
+            checked => checked,
+        }
+    }
+
+    /// Whether the error only means that a pool apart got no connection, while the main one works.
+    pub(crate) fn does_without(&self, error: &PostgresError) -> bool {
+        self.is_apart && error.is_crowded_out() && self.is_up()
+    }
+
     fn note(&self, error: &PostgresError) {
-        if error.is_outage() {
-            self.health.failed(error);
+        match error {
+            PostgresError::Refused(_) if error.is_read_only() => {
+                self.health.checked(self.health.era(), Some(greeting::read_only()));
+            }
+            PostgresError::Refused(_) => {
+                self.health.interrupted();
+                self.health.refused(error.fault());
+            }
+            _ if error.is_outage() => self.health.failed(error.fault()),
+            _ => {}
         }
     }
 }
@@ -251,7 +302,7 @@ async fn command(
 /// An open transaction. Dropping it closes its connection, which rolls it back.
 pub struct Tx {
     connection: PgConnection,
-    kept: Object<Connector>,
+    seat: Seat,
     postgres: Postgres,
 }
 
@@ -278,7 +329,7 @@ impl Tx {
         let rows = query.persistent(false).fetch_all(&mut self.connection);
         let rows = timeout(self.postgres.patience(), rows).await;
         rows.map_err(|_| PostgresError::Timeout)
-            .and_then(|rows| Ok(rows?))
+            .and_then(|rows| rows.map_err(PostgresError::of_ours))
             .inspect_err(|error| self.postgres.note(error))
     }
 
@@ -295,25 +346,26 @@ impl Tx {
 
     /// After an error here, the transaction may or may not have committed.
     pub async fn commit(self) -> Result<(), PostgresError> {
-        self.end("commit").await
+        let postgres = self.postgres.clone();
+        self.end("commit").await.inspect_err(|error| postgres.note(error))
     }
 
     pub async fn rollback(self) {
-        // If this fails the connection is closed, which has the same effect.
+        // If this fails the connection is closed, which has the same effect. It is no sign of an
+        // outage, since the server ends a session that outlasts `transaction_timeout`.
         let _ = self.end("rollback").await;
     }
 
     /// Rolls back after `error`, and keeps the connection only if it can still be trusted.
     pub async fn abandon(self, error: &PostgresError) {
-        if error.is_outage() {
-            self.postgres.note(error);
-        } else {
+        self.postgres.note(error);
+        if error.blame() != Blame::Outage {
             self.rollback().await;
         }
     }
 
     async fn end(self, sql: &str) -> Result<(), PostgresError> {
-        let Self { mut connection, mut kept, postgres } = self;
+        let Self { mut connection, seat, postgres } = self;
         let ended = async {
             // A handler's statements have names. Behind a pooler, the next client would meet them.
             if connection.cached_statements_size() > 0 {
@@ -322,11 +374,11 @@ impl Tx {
             }
             command(&mut connection, sql, postgres.patience()).await
         };
-        ended.await.inspect_err(|error| postgres.note(error))?;
+        ended.await?;
         postgres.health.answered();
         // Or each connection would keep a buffer as large as the largest page that it ever wrote.
         connection.shrink_buffers();
-        *kept = Some(connection);
+        seat.give_back(connection);
         Ok(())
     }
 }

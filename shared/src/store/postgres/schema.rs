@@ -30,6 +30,7 @@ const MIGRATIONS: &[Script] = scripts![
     "0007_samples",
     "0008_revisions",
     "0009_identity",
+    "0010_complaints",
 ];
 
 /// Applied after the migrations. Views come last, because their locks make readers wait.

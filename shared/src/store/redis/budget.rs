@@ -14,7 +14,10 @@ use super::{
     Redis, RedisError,
     script::{Script, millis, script, wait},
 };
-use crate::model::limits::Limits;
+use crate::{
+    model::limits::Limits,
+    store::trouble::{Fault, Trouble},
+};
 
 static ADMIT: Script = script!(" flags=allow-oom", "admit", "ours", "budget");
 static RESTORE: Script = script!(" flags=allow-oom", "restore", "ours", "budget");
@@ -156,6 +159,8 @@ pub struct QueueDepth {
     /// Due `on_success` and `on_failure` jobs, which need no budget.
     pub closing_due: u64,
     pub earliest_due: Option<i64>,
+    /// Whether a key of the task holds something else than a queue.
+    pub is_damaged: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -168,6 +173,8 @@ pub struct Snapshot {
     pub calls_in_flight: u64,
     /// In the order of the tasks that were asked for.
     pub queues: Vec<QueueDepth>,
+    /// One for each damaged key.
+    pub faults: Vec<Fault>,
 }
 
 impl Snapshot {
@@ -225,19 +232,28 @@ impl Redis {
     }
 
     pub async fn inspect(&self, provider: &str, tasks: &[&str]) -> Result<Snapshot, RedisError> {
-        type Reply = (i64, HashMap<String, String>, u64, u64, Vec<(u64, u64, u64, Option<i64>)>);
+        type Queue = (u64, u64, u64, Option<i64>, Option<String>);
+        type Reply = (i64, HashMap<String, String>, u64, u64, Vec<Queue>);
         let asked = Instant::now();
         let (now, fields, leases, calls_in_flight, queues): Reply =
             self.run(&INSPECT, provider, |command| _ = command.arg(tasks)).await?;
         self.hear(provider, now, asked);
-        let depth = |(total, due, closing_due, earliest_due)| QueueDepth {
+        let fault = |(task, queue): (_, &Queue)| {
+            Some(Trouble::WrongType.because(format!(
+                "{task} cannot be queued, because the Redis key `{}` holds a value of the wrong type: delete that key",
+                queue.4.as_ref()?
+            )))
+        };
+        let faults = tasks.iter().zip(&queues).filter_map(fault).collect();
+        let depth = |(total, due, closing_due, earliest_due, damaged): Queue| QueueDepth {
             total,
             due,
             closing_due,
             earliest_due,
+            is_damaged: damaged.is_some(),
         };
         let (budget, queues) =
             (Budget::from_fields(&fields), queues.into_iter().map(depth).collect());
-        Ok(Snapshot { now, budget, leases, calls_in_flight, queues })
+        Ok(Snapshot { now, budget, leases, calls_in_flight, queues, faults })
     }
 }

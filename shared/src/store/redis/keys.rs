@@ -17,6 +17,11 @@ impl Keys {
         ["budget", "absent"].map(|name| format!("{}:{{{provider}}}:{name}", self.prefix))
     }
 
+    /// A pattern, for a person to read.
+    pub fn all_of(&self, provider: &str) -> String {
+        format!("{}:{{{provider}}}:*", self.prefix)
+    }
+
     pub fn wake_channel(&self) -> String {
         format!("{}:wake", self.prefix)
     }

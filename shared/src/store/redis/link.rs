@@ -24,7 +24,10 @@ use super::{
     RedisError,
     address::{Address, Node, Topology},
 };
-use crate::{locked::locked, store::health::Health};
+use crate::{
+    locked::locked,
+    store::{health::Health, trouble::Blame},
+};
 
 /// How often a connection that may lead to a former primary is reviewed.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
@@ -141,7 +144,7 @@ impl Link {
             Err(error) if is_closed(&error) => self.current().await,
             current => current,
         };
-        current.inspect_err(|error| self.note(error))
+        current.inspect_err(|error| self.fail(error))
     }
 
     /// Whether `error` only means that `known` was closed, and the next command gets a new connection.
@@ -196,11 +199,16 @@ impl Link {
         Err(error)
     }
 
+    /// What a server that answers has refused is left to the caller, which knows what it asked.
     fn note(&self, error: &RedisError) {
-        if !matches!(code(error), Some("NOSCRIPT" | "UNHELD")) {
-            *locked(&self.failed_at) = Some(Instant::now());
-            self.health.failed(error);
+        if error.blame() == Blame::Outage || !error.is_outage() {
+            self.fail(error);
         }
+    }
+
+    fn fail(&self, error: &RedisError) {
+        *locked(&self.failed_at) = Some(Instant::now());
+        self.health.failed(error.fault());
     }
 
     async fn distrust(&self, generation: u64) {

@@ -4,6 +4,7 @@
 
 mod address;
 mod budget;
+mod check;
 mod client;
 mod error;
 mod holder;

@@ -52,7 +52,7 @@ impl Reads {
         let asks = nodes.into_iter().map(|node| Box::pin(self.follow(link, node, command)));
         let (node, reply) = select_ok(asks).await.map(|(first, _)| first).inspect_err(|error| {
             locked(&self.0).nodes.remove(provider);
-            link.health.failed(error);
+            link.health.failed(error.fault());
         })?;
         locked(&self.0).nodes.insert(provider.to_owned(), node);
         match reply {

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use redis::{Cmd, FromRedisValue};
 
 use super::{Redis, RedisError};
+use crate::store::trouble::Blame;
 
 const READ_ONLY: &str = "#!lua flags=no-writes";
 
@@ -43,6 +44,28 @@ impl Redis {
         provider: &str,
         arguments: impl Fn(&mut Cmd),
     ) -> Result<T, RedisError> {
+        self.run_quietly(script, provider, arguments).await.map_err(|error| self.noted(error))
+    }
+
+    /// Tells the store's health of a refusal.
+    pub(super) fn noted(&self, error: RedisError) -> RedisError {
+        if error.blame() == Blame::Setup {
+            // One provider's damaged key casts no doubt on the leases of the others.
+            if !matches!(error, RedisError::WrongType(_)) {
+                self.health.interrupted();
+            }
+            self.health.refused(error.fault());
+        }
+        error
+    }
+
+    /// As [`Redis::run`], for a caller that judges a refusal itself.
+    pub(super) async fn run_quietly<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        provider: &str,
+        arguments: impl Fn(&mut Cmd),
+    ) -> Result<T, RedisError> {
         let reads = self.reads.as_ref().filter(|_| script.source.starts_with(READ_ONLY));
         self.evaluate(script, provider, arguments, |command| async move {
             match reads {
@@ -62,6 +85,9 @@ impl Redis {
         provider: &str,
         arguments: impl Fn(&mut Cmd),
     ) -> Result<Option<T>, RedisError> {
+        if let Some(bar) = self.health.bar() {
+            return Err(RedisError::Barred(bar));
+        }
         let restored = crate::locked(&self.restored).get(provider).cloned();
         let Some((generation, from)) = restored.filter(|(_, from)| *from == self.incarnation.get())
         else {
@@ -75,6 +101,7 @@ impl Redis {
             self.link.query_over(generation, &command).await
         })
         .await
+        .map_err(|error| self.noted(error))
     }
 
     async fn evaluate<T, Sent: Future<Output = Result<T, RedisError>>>(
@@ -99,10 +126,7 @@ impl Redis {
             }
             reply => reply,
         };
-        let reply = reply.map_err(|error| match error {
-            RedisError::Command(error) if error.code() == Some("UNHELD") => RedisError::Unheld,
-            error => error,
-        });
+        let reply = reply.map_err(|error| error.of_script(|| self.keys.all_of(provider)));
         reply.inspect_err(|_| _ = crate::locked(&self.restored).remove(provider))
     }
 

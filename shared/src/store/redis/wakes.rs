@@ -42,6 +42,9 @@ impl Wakes {
                 Ok(wake) => return wake,
                 Err(error) => {
                     tracing::debug!(%error, "lost the wake channel");
+                    if error.stops_everything() {
+                        self.redis.health.refused(error.fault());
+                    }
                     self.subscription = None;
                     self.redis.link.prefer_next();
                     sleep(Duration::from_millis(250)).await;

@@ -7,6 +7,7 @@ mod progress;
 mod read;
 mod runs;
 mod standing;
+pub(crate) mod stuck;
 mod syncs;
 mod tasks;
 mod values;

@@ -14,7 +14,7 @@ if not other_layout and held[3] ~= ARGV[1] then
   local enough = #jobs + (held[2] and 0 or MOST_WAITING)
   for i = 2, #ARGV do
     if #jobs >= enough then break end
-    for _, job in ipairs(redis.call('ZRANGE', queue_key(ARGV[i]), 0, 19)) do jobs[#jobs + 1] = job end
+    for _, job in ipairs(if_typed({}, 'ZRANGE', queue_key(ARGV[i]), 0, 19)) do jobs[#jobs + 1] = job end
   end
 end
 return { now, other_layout, held[2], held[3], tonumber(held[4]) or 0, tonumber(held[5]) or false, jobs }

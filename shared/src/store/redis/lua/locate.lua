@@ -16,7 +16,7 @@ for i, job in ipairs(ARGV) do
 end
 
 for key, queue in pairs(queues) do
-  for n, due in ipairs(redis.call('ZMSCORE', key, unpack(queue.jobs))) do
+  for n, due in ipairs(if_typed({}, 'ZMSCORE', key, unpack(queue.jobs))) do
     if due then found[queue.at[n]] = 'waiting' end
   end
 end

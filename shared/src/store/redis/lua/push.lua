@@ -17,7 +17,7 @@ end
 if #entries == 0 then return 0 end
 
 local _, before = head(queue)
-local added = redis.call('ZADD', queue, 'NX', unpack(entries))
+local added = if_typed(0, 'ZADD', queue, 'NX', unpack(entries))
 -- Behind an earlier job these change no worker's plans.
 if select(2, head(queue)) < before then wake() end
 return added

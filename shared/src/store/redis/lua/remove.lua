@@ -4,7 +4,7 @@
 -- Returns: nothing.
 local locks = {}
 for _, job in ipairs(ARGV) do
-  redis.call('ZREM', queue_of(job), job)
+  if_typed(0, 'ZREM', queue_of(job), job)
   local lock = lock_of(job)
   if (tonumber(redis.call('ZSCORE', running_key, job)) or NEVER) <= now then
     redis.call('ZREM', running_key, job)

@@ -14,7 +14,7 @@ for n, job in ipairs(jobs) do
   -- With no lease at all, Redis has lost the job or has already put it back, unless it was a stray.
   if due ~= '' and (mine or not leases[n] and redis.call('SISMEMBER', strays_key, job) == 0) then
     if due:sub(1, 1) == '+' then due = now + tonumber(due) end
-    redis.call('ZADD', queue_of(job), due, job)
+    if_typed(0, 'ZADD', queue_of(job), due, job)
     changed = true
   end
   if mine then

@@ -9,9 +9,18 @@ local function wake()
   redis.call('PUBLISH', wake_channel, provider)
 end
 
+-- A command's reply, or `otherwise` if its key holds another type. So a queue that somebody has
+-- overwritten reads as empty and takes nothing, which stops only its own task.
+local function if_typed(otherwise, ...)
+  local reply = redis.pcall(...)
+  if type(reply) ~= 'table' or not reply.err then return reply end
+  if reply.err:find('WRONGTYPE', 1, true) then return otherwise end
+  error(reply)
+end
+
 -- The first member of a sorted set, and its score.
 local function head(key)
-  local first = redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')
+  local first = if_typed({}, 'ZRANGE', key, 0, 0, 'WITHSCORES')
   return first[1], tonumber(first[2]) or NEVER
 end
 

@@ -6,7 +6,7 @@ local function recover_expired(limit)
   redis.call('ZREM', running_key, unpack(expired))
   redis.call('HDEL', owners_key, unpack(expired))
   for i, job in ipairs(expired) do
-    redis.call('ZADD', queue_of(job), due_in(leases[i]) or now, job)
+    if_typed(0, 'ZADD', queue_of(job), due_in(leases[i]) or now, job)
     local lock = lock_of(job)
     if lock then release_lock(lock, job) end
   end

@@ -11,6 +11,7 @@ local running_key = base .. 'running'
 local owners_key = base .. 'owners'
 local strays_key = base .. 'strays'
 local calls_key = base .. 'calls'
+local complaints_key = base .. 'complaints'
 local line_key = base .. 'line'
 local line_expiry_key = base .. 'line-expiry'
 

@@ -3,7 +3,7 @@
 -- `waiting` set under its own due time.
 
 local function wake_waiter(job, due)
-  if redis.call('ZADD', queue_of(job), 'XX', 'CH', due, job) == 1 then wake() end
+  if if_typed(0, 'ZADD', queue_of(job), 'XX', 'CH', due, job) == 1 then wake() end
 end
 
 -- Wakes the job that has waited longest and returns it with its due time. One whose task is paused,
@@ -12,7 +12,7 @@ local function wake_oldest(lock, served)
   for _ = 1, 100 do
     local job, due = head(waiting_key(lock))
     if not job then return nil end
-    if redis.call('ZSCORE', queue_of(job), job) then
+    if if_typed(false, 'ZSCORE', queue_of(job), job) then
       wake_waiter(job, due)
       local task = task_of(job)
       local paused = is_listed(redis.call('HGET', budget_key, 'paused'), task)
