@@ -1,4 +1,4 @@
--- revision 2
+-- revision 3
 -- Step 4 of the job cycle: a holder's report is fenced, and then applied.
 
 -- Calls are recorded whoever holds the job now.
@@ -89,7 +89,7 @@ begin
     if not plain then
         -- Locks the scopes, in order and before their jobs.
         overtaken := array(
-            select id from (select id, scope, epoch from syncfleet.jobs where id = any(_ids) order by scope offset 0) held
+            select id from (select id, scope, epoch from syncfleet.jobs where id = any(_ids) order by scope collate "C" offset 0) held
             where epoch <> (select epoch from syncfleet.scopes where scope = held.scope for no key update));
         with updated as (
             update syncfleet.jobs set

@@ -1,4 +1,4 @@
--- revision 3
+-- revision 4
 -- How runs come to be.
 
 -- Gives the key to `_run`, or returns the run that has it.
@@ -109,4 +109,37 @@ begin
     if verdict = 'created' then
         perform syncfleet.route_sync(run_id, _task, _scope, _params, _has_on_failure);
     end if;
+end $$;
+
+-- As `start_sync` for each in order, but gives the verdict `locked` instead of waiting for a lock.
+-- Its plans are kept, so they must be index lookups even if they were made while the tables were empty.
+create or replace function syncfleet.start_syncs(
+    _task text, _origin text, _has_on_failure boolean, _scopes text[], _params jsonb[], _keys text[], _options jsonb[],
+    out runs bigint[], out verdicts text[]
+) language plpgsql set lock_timeout = '5ms' set enable_seqscan = off set jit = off as $$
+declare
+    one record;
+begin
+    for n in 1..cardinality(_scopes) loop
+        if syncfleet.try_lock_scope(_scopes[n], _task, _params[n]) then
+            one := syncfleet.start_sync(_task, _scopes[n], _params[n], _origin, _keys[n], _options[n], _has_on_failure);
+            runs[n] := one.run_id;
+            verdicts[n] := one.verdict;
+        else
+            -- The parts of an active run may keep its scope locked nearly all the time.
+            runs[n] := (select slot_run from syncfleet.scopes where scope = _scopes[n] and _keys[n] is null);
+            verdicts[n] := case when runs[n] is null then 'locked' else 'active' end;
+        end if;
+    end loop;
+exception when lock_not_available then
+    -- Another transaction is inserting a scope or a key. One run at a time shows which.
+    if cardinality(_scopes) = 1 then
+        select '{null}', '{locked}' into runs, verdicts;
+        return;
+    end if;
+    for n in 1..cardinality(_scopes) loop
+        one := syncfleet.start_syncs(_task, _origin, _has_on_failure, _scopes[n:n], _params[n:n], _keys[n:n], _options[n:n]);
+        runs[n] := one.runs[1];
+        verdicts[n] := one.verdicts[1];
+    end loop;
 end $$;

@@ -1,5 +1,5 @@
--- revision 1
--- The row locks that a transition takes first.
+-- revision 2
+-- The row locks that a transition takes first. Whoever waits for several scopes takes them in byte order.
 
 -- Locks the scope before the job, the one order that every transition uses.
 create or replace function syncfleet.lock_job(_id bigint) returns syncfleet.jobs
@@ -26,4 +26,16 @@ begin
     insert into syncfleet.scopes (scope, task, params) values (_scope, _task, _params) on conflict do nothing;
     select * into locked from syncfleet.scopes where scope = _scope for no key update;
     return locked;
+end $$;
+
+-- False if another transaction has the scope. It waits only for one that is inserting the same row.
+create or replace function syncfleet.try_lock_scope(_scope text, _task text, _params jsonb) returns boolean
+language plpgsql as $$
+begin
+    perform from syncfleet.scopes where scope = _scope for no key update skip locked;
+    if not found and not exists (select from syncfleet.scopes where scope = _scope) then
+        perform syncfleet.lock_scope(_scope, _task, _params);
+        return true;
+    end if;
+    return found;
 end $$;

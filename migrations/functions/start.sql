@@ -1,4 +1,4 @@
--- revision 2
+-- revision 3
 -- Step 2 of the job cycle: a claimed job gets its fencing token, or is refused.
 
 -- Ends a started job whose lease has expired, if it must not be recovered. Null otherwise.
@@ -135,10 +135,10 @@ begin
         exit when started = cardinality(_ids) or prepared is not null;
 
         for asked in
-            select distinct claimed.*, job.scope from unnest(_ids, _tasks) claimed (id, task)
+            select distinct claimed.*, job.scope collate "C" as scope from unnest(_ids, _tasks) claimed (id, task)
             left join syncfleet.jobs job using (id)
             where job.leased_at is distinct from at or job.owner is distinct from _owner
-            order by job.scope nulls first, claimed.id
+            order by scope nulls first, claimed.id
         loop
             answer := syncfleet.prepare_start(
                 asked.id, asked.task, _owner, _lease_ms, _max_recoveries, _take_suspect, _steady);

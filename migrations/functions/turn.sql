@@ -1,4 +1,4 @@
--- revision 1
+-- revision 2
 -- A scope's turn, which one run has at a time. Its stored names say `slot`, and release 0.1.0 uses them.
 
 create or replace function syncfleet.take_slot(_scope text, _run bigint) returns void
@@ -59,4 +59,34 @@ begin
         touched := touched || syncfleet.supersede_run(waiting, _run);
     end loop;
     return touched;
+end $$;
+
+-- Routes those of the runs that need not wait for a lock. The rest are `blocked`, and unchanged.
+create or replace function syncfleet.route_syncs(
+    _runs bigint[], _tasks text[], _scopes text[], _params jsonb[], _has_on_failure boolean[],
+    out touched bigint[], out blocked bigint[]
+) language plpgsql set lock_timeout = '5ms' as $$
+declare
+    one record;
+begin
+    select '{}', '{}' into touched, blocked;
+    for n in 1..cardinality(_runs) loop
+        if syncfleet.try_lock_scope(_scopes[n], _tasks[n], _params[n]) then
+            touched := touched || syncfleet.route_sync(_runs[n], _tasks[n], _scopes[n], _params[n], _has_on_failure[n]);
+        else
+            blocked := blocked || _runs[n];
+        end if;
+    end loop;
+exception when lock_not_available then
+    -- Some other row is locked, such as a follower's. One run at a time shows whose it is.
+    select '{}', '{}' into touched, blocked;
+    if cardinality(_runs) = 1 then
+        blocked := _runs;
+        return;
+    end if;
+    for n in 1..cardinality(_runs) loop
+        one := syncfleet.route_syncs(_runs[n:n], _tasks[n:n], _scopes[n:n], _params[n:n], _has_on_failure[n:n]);
+        touched := touched || one.touched;
+        blocked := blocked || one.blocked;
+    end loop;
 end $$;

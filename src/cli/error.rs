@@ -68,7 +68,7 @@ impl From<OperationError> for Error {
         match error {
             OperationError::Store(error) => error.into(),
             OperationError::Active { .. } => Self { status: 3, message: error.to_string() },
-            OperationError::Conflict(_) => Self::failed(error),
+            OperationError::Conflict(_) | OperationError::Locked(_) => Self::failed(error),
             OperationError::NotFound(_)
             | OperationError::Invalid(_)
             | OperationError::TooLarge(_) => Self::usage(error),

@@ -114,6 +114,7 @@ pub async fn run(
             slots: slots.clone(),
             leases: jobs.leases.clone(),
             suspect: suspect.clone(),
+            wary_until: std::time::Instant::now().into(),
             settlements,
             jobs: jobs.tracker.clone(),
             abandoned: jobs.abandoned.clone(),

@@ -107,6 +107,7 @@ impl From<OperationError> for Problem {
             OperationError::Active { run, .. } => {
                 Self { run_id: Some(run), ..Self::new(StatusCode::CONFLICT, error) }
             }
+            OperationError::Locked(_) => Self::unavailable(error),
             OperationError::Store(error) => error.into(),
         }
     }

@@ -1,9 +1,12 @@
 //! Cancelling runs.
 
-use super::{OperationError, Result};
+use super::{
+    OperationError, Result,
+    each_run::{self, Change},
+};
 use crate::{
     StoreError, Stores,
-    store::postgres::{audit, cancel},
+    store::postgres::{Tx, audit, cancel},
 };
 
 /// Cancels a run. One that is already cancelled, or being cancelled, is no error.
@@ -12,7 +15,7 @@ pub async fn cancel(stores: &Stores, run: i64, actor: &str) -> Result<()> {
         cancel::target(&stores.postgres, run).await?.ok_or_else(|| OperationError::no_run(run))
     };
     let task = read().await?.task;
-    if cancel_all(stores, &task, &[run], actor).await?.is_empty()
+    if each_run::one(stores, &Cancel { task: &task, actor }, run).await?.is_none()
         && let Some(outcome) = read().await?.outcome
         && outcome != "cancelled"
     {
@@ -24,29 +27,33 @@ pub async fn cancel(stores: &Stores, run: i64, actor: &str) -> Result<()> {
 /// Cancels the runs that a task has open now, known to this config or not. Returns their ids.
 pub async fn cancel_task(stores: &Stores, task: &str, actor: &str) -> Result<Vec<i64>> {
     let open = cancel::open_runs(&stores.postgres, task).await?;
-    let mut cancelled = Vec::new();
-    for runs in open.chunks(200) {
-        cancelled.extend(cancel_all(stores, task, runs, actor).await?);
-    }
+    let mut cancelled = each_run::many(stores, &Cancel { task, actor }, &open).await?;
     if let Err(unknown) = stores.config.task(task) {
         // A mistyped task has no worker to find out that it has no `on_failure` either.
         if cancel::unserved_on_failure(&stores.postgres, task).await? == 0 && open.is_empty() {
             return Err(OperationError::NotFound(unknown.to_string()));
         }
     }
-    cancelled.reverse();
+    cancelled.sort_unstable();
     Ok(cancelled)
 }
 
-async fn cancel_all(stores: &Stores, task: &str, runs: &[i64], actor: &str) -> Result<Vec<i64>> {
-    let mut tx = stores.postgres.begin().await?;
-    let (cancelled, touched): (Vec<_>, Vec<_>) =
-        cancel::runs(&mut tx, runs).await?.into_iter().unzip();
-    if !cancelled.is_empty() {
-        audit::record(&mut tx, actor, "cancel", task, &cancelled).await?;
+struct Cancel<'a> {
+    task: &'a str,
+    actor: &'a str,
+}
+
+impl Change for Cancel<'_> {
+    type Done = i64;
+
+    async fn apply(&self, tx: &mut Tx, runs: &[i64]) -> Result<(Vec<i64>, Vec<i64>)> {
+        let (cancelled, touched): (Vec<_>, Vec<_>) =
+            cancel::runs(tx, runs).await?.into_iter().unzip();
+        if !cancelled.is_empty() {
+            audit::record(tx, self.actor, "cancel", self.task, &cancelled).await?;
+        }
+        Ok((cancelled, touched.concat()))
     }
-    stores.commit(tx, &touched.concat()).await?;
-    Ok(cancelled)
 }
 
 /// Ends one batch of the waiting jobs of stopped runs, and returns how many.

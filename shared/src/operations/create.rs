@@ -7,6 +7,7 @@ use crate::{
     model::entry::Entry,
     store::postgres::{
         PostgresError, Tx, audit,
+        locks::{self, Tries},
         runs::{self, Creation, NewRun, Origin},
     },
 };
@@ -30,25 +31,27 @@ impl<'a> Batch<'a> {
         Self { task, origin, queued: Vec::new(), unrouted: false }
     }
 
-    /// Answers for each run, in order. Only a sync that is wanted now, and not by `enqueue`, can be refused.
+    /// Answers for each run, in order. Only a sync that is wanted now, and not by `enqueue`, can be refused,
+    /// or else have no answer because its scope is locked.
     pub async fn insert(
         &mut self,
         tx: &mut Tx,
         runs: &[NewRun],
-    ) -> Result<Vec<Creation>, PostgresError> {
+    ) -> Result<Vec<Option<Creation>>, PostgresError> {
         let (task, origin, is_action) = (self.task, self.origin, self.task.kind == Kind::Action);
         self.unrouted |= !is_action && origin == Origin::Enqueue;
-        let one_by_one = !is_action && origin != Origin::Enqueue;
+        let takes_turn = !is_action && origin != Origin::Enqueue;
+        let starts_now = Vec::from_iter(runs.iter().map(|run| takes_turn && run.is_due()));
+        let chunks = Vec::from_iter(starts_now.chunk_by(bool::eq).flat_map(|it| it.chunks(5000)));
         let mut creations = Vec::with_capacity(runs.len());
-        for runs in runs.chunks(if one_by_one { 1 } else { 5000 }) {
-            let (inserted, routed) = match runs {
-                [run] if one_by_one && run.is_due() => {
-                    (vec![runs::start_sync(tx, task, origin, run).await?], true)
-                }
-                _ => (runs::insert(tx, task, origin, runs).await?, is_action),
+        for alike in chunks {
+            let runs = &runs[creations.len()..][..alike.len()];
+            let (inserted, routed) = match alike[0] {
+                true => (runs::start_syncs(tx, task, origin, runs).await?, true),
+                false => (runs::insert(tx, task, origin, runs).await?, is_action),
             };
             for (inserted, NewRun { scope_or_lock, .. }) in inserted.iter().zip(runs) {
-                if routed && let Creation::Created(run) = inserted.creation() {
+                if routed && let Some(Creation::Created(run)) = inserted.creation() {
                     let scope_or_lock = scope_or_lock.clone();
                     self.queued.push(Queued { run, due: inserted.due, scope_or_lock });
                 }
@@ -87,9 +90,30 @@ pub async fn create(
     runs: &[NewRun],
     actor: &str,
 ) -> Result<Vec<Creation>> {
-    let mut tx = stores.postgres.begin().await?;
-    let mut batch = Batch::new(task, origin);
-    let creations = batch.insert(&mut tx, runs).await?;
+    let (mut tries, mut locked_scope) = (Tries::new(&stores.postgres), None::<String>);
+    let (mut tx, batch, creations) = loop {
+        let (mut tx, mut batch) = (tries.begin().await?, Batch::new(task, origin));
+        let inserted = async {
+            if let Some(scope) = &locked_scope {
+                locks::await_scope(&mut tx, scope).await?;
+            }
+            batch.insert(&mut tx, runs).await
+        };
+        match inserted.await {
+            Ok(answers) => match answers.iter().zip(runs).find(|(answer, _)| answer.is_none()) {
+                None => break (tx, batch, Vec::from_iter(answers.into_iter().flatten())),
+                Some((_, run)) => locked_scope.clone_from(&run.scope_or_lock),
+            },
+            Err(error) if error.is_impatience() || error.is_conflict() => {}
+            Err(error) => return Err(error.into()),
+        }
+        tx.rollback().await;
+        if !tries.again().await {
+            let what = locked_scope.unwrap_or_else(|| format!("a key of {}", task.name));
+            return Err(OperationError::Locked(what));
+        }
+    };
+    drop(tries);
     let mut created = Vec::new();
     for (creation, run) in creations.iter().zip(runs) {
         match *creation {

@@ -18,11 +18,19 @@ pub enum OperationError {
     /// The run's state does not allow it.
     #[error("{0}")]
     Conflict(String),
+    /// Nothing was done to it, and asking again later may help.
+    #[error("{0} is locked by another transaction in PostgreSQL")]
+    Locked(String),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
 
 impl OperationError {
+    /// Whether the transaction gave way to another.
+    pub(super) fn is_blocked(&self) -> bool {
+        matches!(self, Self::Store(StoreError::Postgres(it)) if it.is_impatience() || it.is_conflict())
+    }
+
     pub(crate) fn no_run(run: i64) -> Self {
         Self::NotFound(format!("there is no run {run}"))
     }

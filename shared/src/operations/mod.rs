@@ -2,6 +2,7 @@
 
 mod cancel;
 mod create;
+mod each_run;
 mod error;
 mod new_run;
 pub mod offers;

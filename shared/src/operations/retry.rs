@@ -1,6 +1,9 @@
 //! Starting a new run from one that failed.
 
-use super::{OperationError, Result};
+use super::{
+    OperationError, Result,
+    each_run::{self, Change},
+};
 use crate::{
     Stores,
     store::postgres::{Tx, audit, retry},
@@ -22,16 +25,8 @@ impl CallKey {
 
 /// Returns the new run. Asking twice returns the same one, so an action is never done twice.
 pub async fn retry(stores: &Stores, run: i64, key: CallKey, actor: &str) -> Result<i64> {
-    let mut tx = stores.postgres.begin().await?;
-    let retried = match retry_in(&mut tx, run, key, actor).await {
-        Ok(retried) => retried,
-        Err(error) => {
-            tx.rollback().await;
-            return Err(error);
-        }
-    };
-    stores.commit(tx, &[retried]).await?;
-    Ok(retried)
+    let retried = each_run::one(stores, &Retry { key, actor, skips_refused: false }, run).await?;
+    retried.map(|(_, new)| new).ok_or_else(|| OperationError::no_run(run))
 }
 
 /// Retries a task's failed runs that have not been retried; of a sync, the latest of each scope that
@@ -44,23 +39,30 @@ pub async fn retry_task(
 ) -> Result<Vec<(i64, i64)>> {
     stores.config.task(task).map_err(|error| OperationError::NotFound(error.to_string()))?;
     let failed = retry::failed_runs(&stores.postgres, task).await?;
-    let mut retried = Vec::new();
-    for batch in failed.chunks(100) {
-        let mut tx = stores.postgres.begin().await?;
-        let mut created = Vec::new();
-        for &run in batch {
-            match retry_in(&mut tx, run, key, actor).await {
-                Ok(new) => {
-                    created.push(new);
-                    retried.push((run, new));
-                }
-                Err(error @ OperationError::Store(_)) => return Err(error),
-                Err(_) => {}
+    each_run::many(stores, &Retry { key, actor, skips_refused: true }, &failed).await
+}
+
+struct Retry<'a> {
+    key: CallKey,
+    actor: &'a str,
+    skips_refused: bool,
+}
+
+impl Change for Retry<'_> {
+    type Done = (i64, i64);
+
+    async fn apply(&self, tx: &mut Tx, runs: &[i64]) -> Result<(Vec<(i64, i64)>, Vec<i64>)> {
+        let mut retried = Vec::new();
+        for &run in runs {
+            match retry_in(tx, run, self.key, self.actor).await {
+                Ok(new) => retried.push((run, new)),
+                Err(error) if self.skips_refused && !matches!(error, OperationError::Store(_)) => {}
+                Err(error) => return Err(error),
             }
         }
-        stores.commit(tx, &created).await?;
+        let created = retried.iter().map(|&(_, new)| new).collect();
+        Ok((retried, created))
     }
-    Ok(retried)
 }
 
 async fn retry_in(tx: &mut Tx, run: i64, key: CallKey, actor: &str) -> Result<i64> {

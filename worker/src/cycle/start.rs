@@ -2,16 +2,16 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use futures_util::future::join_all;
 use syncfleet_shared::{
-    Stores,
+    Stores, locked,
     store::{
         postgres::{
-            PostgresError,
+            PostgresError, locks,
             start::{self, Answer, Start, Starts},
         },
         redis::Due,
@@ -39,6 +39,7 @@ use crate::{
 /// From this many recoveries on, a job never shares a worker with another such.
 const SUSPECT: u32 = 2;
 const SOON: Option<Due> = Some(Due::In(Duration::from_secs(1)));
+const WARY: Duration = Duration::from_secs(1);
 
 /// What it takes to bring one provider's jobs from their claim to their settling.
 pub struct Cycle {
@@ -50,6 +51,8 @@ pub struct Cycle {
     pub leases: Arc<Leases>,
     /// Held by the one job at a time that may have killed a worker before.
     pub suspect: Arc<Semaphore>,
+    /// Until when starts look for locked scopes and jobs beforehand, having just met some.
+    pub wary_until: Mutex<Instant>,
     pub settlements: Batcher<Settle, ()>,
     /// Each job until it has been settled.
     pub jobs: TaskTracker,
@@ -65,6 +68,12 @@ pub struct Batch {
     pub jobs: Vec<Unstarted>,
 }
 
+impl Batch {
+    fn ids(&self) -> Vec<i64> {
+        self.jobs.iter().map(|job| job.held.lease.job).collect()
+    }
+}
+
 pub struct Unstarted {
     pub tools: Arc<Tools>,
     pub held: Held,
@@ -72,9 +81,9 @@ pub struct Unstarted {
 }
 
 impl Cycle {
-    pub(super) async fn start(self: Arc<Self>, batch: Batch) {
+    pub(super) async fn start(self: Arc<Self>, mut batch: Batch) {
         let mut suspect = self.suspect.clone().try_acquire_owned().ok();
-        let Some(answers) = self.ask_within_a_lease(&batch, suspect.is_some()).await else {
+        let Some(answers) = self.ask_within_a_lease(&mut batch, suspect.is_some()).await else {
             return self.give_up(batch).await;
         };
         let touched =
@@ -110,7 +119,17 @@ impl Cycle {
         let handler = self.tasks.get(&tools.task.name).and_then(|(_, handler)| handler.as_ref());
         let attempt = Attempt::new(tools, lease.clone(), start);
         let span = attempt.span();
-        let due = job::run(attempt, handler).instrument(span).await;
+        let mut slot = Some(slot);
+        let free_slot = async {
+            lease.idle.notified().await;
+            slot = None;
+            std::future::pending().await
+        };
+        let due = tokio::select! {
+            biased;
+            due = job::run(attempt, handler).instrument(span) => due,
+            never = free_slot => never,
+        };
         drop((held, slot, suspect));
         self.settle(lease, due).await;
     }
@@ -119,52 +138,94 @@ impl Cycle {
         self.settlements.submit(Settle { lease, due }).await;
     }
 
-    async fn ask_within_a_lease(&self, batch: &Batch, takes_suspect: bool) -> Option<Vec<Answer>> {
+    /// Takes the jobs that a lock blocks out of the batch, and answers for the rest.
+    async fn ask_within_a_lease(
+        self: &Arc<Self>,
+        batch: &mut Batch,
+        takes_suspect: bool,
+    ) -> Option<Vec<Answer>> {
+        let (began, mut blocked_tries) = (Instant::now(), 0);
+        if began < *locked(&self.wary_until) {
+            self.put_off_blocked(batch).await;
+        }
+        while !batch.jobs.is_empty()
+            && self.is_leased(batch)
+            && began.elapsed() < self.stores.config.fleet.lease.ttl()
+        {
+            match self.ask(batch, takes_suspect).await {
+                Ok(answers) => return answers,
+                Err(error) if error.is_impatience() && blocked_tries == 2 => break,
+                Err(error) if error.is_impatience() => {
+                    blocked_tries += 1;
+                    if self.put_off_blocked(batch).await {
+                        *locked(&self.wary_until) = Instant::now() + WARY;
+                    }
+                }
+                Err(error) => {
+                    note(&error);
+                    sleep(RETRY).await;
+                }
+            }
+        }
+        None
+    }
+
+    /// Says whether there were any.
+    async fn put_off_blocked(self: &Arc<Self>, batch: &mut Batch) -> bool {
+        let blocked = locks::blocked(&self.stores.postgres, &batch.ids()).await.unwrap_or_default();
+        let is_blocked = |job: &mut Unstarted| blocked.contains_key(&job.held.lease.job);
+        let jobs = Vec::from_iter(batch.jobs.extract_if(.., is_blocked));
+        let put_off = Batch { jobs, incarnation: batch.incarnation.clone(), ..*batch };
+        if !blocked.is_empty() {
+            let cycle = self.clone();
+            self.jobs.spawn(async move { cycle.give_up(put_off).await });
+        }
+        !blocked.is_empty()
+    }
+
+    /// Without its lease, a start would take the job away from whoever holds it now. And in
+    /// another incarnation of the database than it was claimed for, its id may be another job's.
+    fn is_leased(&self, batch: &Batch) -> bool {
+        self.stores.postgres.incarnation() == batch.incarnation
+            && batch.jobs.iter().all(|job| job.held.lease.reason_to_stop().is_none())
+    }
+
+    async fn ask(
+        &self,
+        batch: &Batch,
+        takes_suspect: bool,
+    ) -> Result<Option<Vec<Answer>>, PostgresError> {
         let (Stores { config, postgres, .. }, jobs) = (&self.stores, &batch.jobs);
         let starts = Starts {
-            jobs: jobs.iter().map(|job| job.held.lease.job).collect(),
+            jobs: batch.ids(),
             tasks: jobs.iter().map(|job| job.tools.task.name.as_str()).collect(),
             owner: batch.owner,
             worker: &self.worker,
             fleet: &config.fleet,
             takes_suspect,
         };
-        // Without its lease, a start would take the job away from whoever holds it now. And in
-        // another incarnation of the database than it was claimed for, its id may be another job's.
-        let leased = || {
-            postgres.incarnation() == batch.incarnation
-                && jobs.iter().all(|job| job.held.lease.reason_to_stop().is_none())
-        };
-        let ask = async || {
-            let mut tx = postgres.begin().await?;
-            let answers = starts.ask(&mut tx, self.stores.are_steady()).await?;
-            if !leased() {
-                tx.rollback().await;
-                return Ok(None);
-            }
-            tx.commit().await.map(|()| Some(answers))
-        };
-        let began = Instant::now();
-        while leased() && began.elapsed() < config.fleet.lease.ttl() {
-            match ask().await {
-                Ok(answers) => return answers,
-                Err(error) => note(&error),
-            }
-            sleep(RETRY).await;
+        let mut tx = locks::begin_brief(postgres).await?;
+        let answers = starts.ask(&mut tx, self.stores.are_steady()).await;
+        if answers.is_ok() && !self.is_leased(batch) {
+            tx.rollback().await;
+            return Ok(None);
         }
-        None
+        tx.conclude(answers).await.map(Some)
     }
 
     /// Lets other workers have the jobs, and undoes any start that PostgreSQL made without our hearing.
-    async fn give_up(&self, Batch { owner, jobs, .. }: Batch) {
-        let ids = Vec::from_iter(jobs.iter().map(|job| job.held.lease.job));
+    async fn give_up(&self, batch: Batch) {
+        let (ids, Batch { owner, jobs, .. }) = (batch.ids(), batch);
         let undo = async {
             let undo = || start::undo(&self.stores.postgres, &ids, owner);
-            while undo().await.inspect_err(note).is_err_and(|error| error.is_outage()) {
+            let passes = |error: PostgresError| error.is_outage() || error.is_impatience();
+            while !ids.is_empty() && undo().await.inspect_err(note).is_err_and(passes) {
                 sleep(RETRY).await;
             }
         };
-        let requeue = jobs.into_iter().map(|job| self.settle(job.held.lease.clone(), SOON));
+        // Each at its own time, so that one that is blocked does not come back in the same company.
+        let soon = || Some(Due::In(Duration::from_millis(rand::random_range(500..1500))));
+        let requeue = jobs.into_iter().map(|job| self.settle(job.held.lease.clone(), soon()));
         tokio::join!(join_all(requeue), self.abandoned.run_until_cancelled(undo));
     }
 }
@@ -181,7 +242,7 @@ fn read(answer: Answer) -> Result<Start, Option<Due>> {
 }
 
 fn note(error: &PostgresError) {
-    if !error.is_outage() && !error.is_conflict() {
+    if !error.is_outage() && !error.is_conflict() && !error.is_impatience() {
         tracing::error!(%error, "cannot start jobs");
     }
 }

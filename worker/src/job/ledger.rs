@@ -17,12 +17,17 @@ use syncfleet_shared::{
 use tokio::time::Instant;
 
 use super::{guard::Guard, input::Input};
-use crate::{batcher::Batcher, lease::Stop};
+use crate::{
+    batcher::Batcher,
+    lease::{Lease, Stop},
+};
 
 pub struct Pending {
     pub commit: Commit,
     /// Until when it may wait for others to share its transaction.
     pub leave: Instant,
+    /// The lease of a job that has nothing left to do but send this.
+    pub last_of: Option<Arc<Lease>>,
 }
 
 /// An error is PostgreSQL's objection to this very report.
@@ -140,7 +145,7 @@ impl Ledger {
     pub async fn save(&self, report: Report) -> Result<Committed, Failure> {
         let commit = self.commit_of(report);
         let calls = commit.calls.len();
-        let sent = self.commits.submit(Pending { commit, leave: Instant::now() });
+        let sent = self.commits.submit(Pending { commit, leave: Instant::now(), last_of: None });
         let committed = match self.guard.clock.paused(sent).await {
             Some(answer) => answer.map_err(|objection| Failure::new(Category::Write, objection))?,
             None => self.guard.stop(Stop::Shutdown).await,
@@ -163,6 +168,7 @@ impl Ledger {
     pub async fn send_last(&self, report: Report) -> Option<Result<Committed, String>> {
         let linger = Duration::from_millis((self.began.elapsed().as_millis() / 32).min(10) as u64);
         let commit = self.commit_of(report);
-        self.commits.submit(Pending { commit, leave: Instant::now() + linger }).await
+        let last_of = Some(self.guard.lease.clone());
+        self.commits.submit(Pending { commit, leave: Instant::now() + linger, last_of }).await
     }
 }

@@ -35,6 +35,8 @@ pub struct Lease {
     pub owner: Arc<str>,
     /// Set once PostgreSQL has started the job.
     pub started: AtomicBool,
+    /// Told when the job's work is over and its last report waits for a lock, which needs no slot.
+    pub idle: Notify,
     trusted_until: Mutex<Instant>,
     /// Whether a renewal has gone out and not been answered, which puts a lapse down to Redis.
     unanswered: AtomicBool,
@@ -55,13 +57,14 @@ impl Lease {
         owner: Arc<str>,
         trusted_until: Instant,
     ) -> Self {
-        let (started, unanswered, stop, stopping) = Default::default();
+        let (started, idle, unanswered, stop, stopping) = Default::default();
         Self {
             job,
             provider,
             member: member.into(),
             owner,
             started,
+            idle,
             trusted_until: Mutex::new(trusted_until),
             unanswered,
             stop,

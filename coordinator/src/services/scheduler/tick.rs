@@ -68,6 +68,7 @@ impl Scheduled {
             }
         }
         for (scope, creation) in scopes.into_iter().zip(batch.insert(tx, &runs).await?) {
+            let Some(creation) = creation else { continue };
             let outcome = match creation {
                 Creation::Created(run) | Creation::Seen(run) => Ok(run),
                 Creation::Active(run) => Err(Skip::Active(run)),

@@ -1,6 +1,6 @@
 //! Cancelling runs, and ending the jobs that they leave waiting.
 
-use super::{Postgres, Result, Tx, column, query};
+use super::{Postgres, Result, Tx, column, locks, query};
 
 #[derive(sqlx::FromRow)]
 pub struct Target {
@@ -24,7 +24,7 @@ pub async fn open_runs(postgres: &Postgres, task: &str) -> Result<Vec<i64>> {
 /// Each run that was still open, with the jobs that cancelling it changed.
 pub async fn runs(tx: &mut Tx, runs: &[i64]) -> Result<Vec<(i64, Vec<i64>)>> {
     let sql = "select id, syncfleet.cancel_run(id) from (
-                   select id from syncfleet.jobs where id = any($1) order by scope nulls first, id desc
+                   select id from syncfleet.jobs where id = any($1) order by scope collate \"C\" nulls first, id desc
                ) run";
     let answers: Vec<(i64, Option<_>)> = tx.fetch(query!(sql, runs)).await?;
     Ok(answers.into_iter().filter_map(|(run, touched)| Some((run, touched?))).collect())
@@ -41,7 +41,13 @@ pub async fn unserved_on_failure(postgres: &Postgres, task: &str) -> Result<usiz
 
 /// Ends one batch of the waiting jobs of stopped runs, and returns them.
 pub async fn sweep(postgres: &Postgres) -> Result<Vec<i64>> {
-    let sql = "select unnest(syncfleet.sweep_run(run_id, 1000))
-               from (select run_id from syncfleet.sweeps order by run_id limit 1) stopped";
-    postgres.fetch(|| query!(sql)).await.map(column)
+    // At random, so that a run with a locked part is not always first.
+    let sql = "
+        select unnest(syncfleet.sweep_run(run_id, 1000)) from (
+            select run_id from (select run_id from syncfleet.sweeps order by random() offset 0) sweep
+            where (select true from syncfleet.jobs run join syncfleet.scopes using (scope)
+                   where run.id = sweep.run_id for no key update of scopes, run skip locked)
+            limit 1
+        ) stopped";
+    locks::unless_blocked(postgres, query!(sql)).await.map(column)
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sqlx::FromRow;
 
-use super::{Postgres, Query, Result, Tx, array, query};
+use super::{Query, Result, Tx, array, query};
 use crate::model::failure::{Category, Failure};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -143,8 +143,9 @@ fn calls_json(calls: &[impl Serialize]) -> Option<String> {
 }
 
 /// Commits the reports of different jobs in one transaction, and answers for each in order.
-pub async fn batch(postgres: &Postgres, commits: &[&Commit]) -> Result<Vec<Committed>> {
-    let rows = postgres.fetch(|| commit_jobs(commits)).await?;
+pub async fn batch(mut tx: Tx, commits: &[&Commit]) -> Result<Vec<Committed>> {
+    let rows = tx.fetch(commit_jobs(commits)).await;
+    let rows = tx.conclude(rows).await?;
     let mut rows = BTreeMap::from_iter(rows.into_iter().map(|row| (row.id, row)));
     Ok(commits.iter().map(|commit| rows.remove(&commit.job).unwrap_or_default()).collect())
 }

@@ -15,6 +15,7 @@ mod error;
 pub mod glance;
 mod greeting;
 pub(crate) mod identity;
+pub mod locks;
 pub mod offers;
 pub mod pauses;
 mod pool;

@@ -14,7 +14,7 @@ use sqlx::{
     postgres::{PgArguments, PgRow},
     query::QueryAs,
 };
-use tokio::time::timeout;
+use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
     PostgresError,
@@ -42,12 +42,15 @@ pub struct Postgres {
     pools: Arc<Mutex<Vec<Arc<Connections>>>>,
     is_apart: bool,
     lease: Duration,
+    /// For the few transactions at a time that may wait for a locked scope or job.
+    pub(super) waiters: Arc<Semaphore>,
     pub(crate) health: Arc<Health>,
     pub(crate) incarnation: Incarnation,
 }
 
 impl Postgres {
     pub fn new(url: &str, connections: usize, lease: Duration) -> Result<Self, PostgresError> {
+        let waiters = Arc::new(Semaphore::new((connections / 4).max(1)));
         let connections = Connections::new(connections);
         Ok(Self {
             address: Arc::new(Address::parse(url)?),
@@ -55,6 +58,7 @@ impl Postgres {
             connections,
             is_apart: false,
             lease,
+            waiters,
             health: Arc::new(Health::new("PostgreSQL")),
             incarnation: Incarnation::default(),
         })
@@ -90,6 +94,12 @@ impl Postgres {
     /// Begins a transaction that PostgreSQL ends if this process leaves it idle for a lease.
     pub async fn begin(&self) -> Result<Tx, PostgresError> {
         self.begin_as(&begin(self.lease)).await
+    }
+
+    /// Begins a transaction whose statements fail rather than `wait` longer for any one lock.
+    pub(super) async fn begin_impatient(&self, wait: Duration) -> Result<Tx, PostgresError> {
+        let sql = format!("{}; set local lock_timeout = {}", begin(self.lease), millis(wait));
+        self.begin_as(&sql).await
     }
 
     /// Begins a transaction with other limits on idling and on each statement. Zero is no limit.

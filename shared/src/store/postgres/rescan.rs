@@ -1,6 +1,6 @@
 //! What the rescan compares Redis with, and the jobs that it ends.
 
-use super::{Postgres, Result, column, query};
+use super::{Postgres, Result, column, locks, query};
 use crate::{config::Fleet, model::entry::Entry};
 
 fn lease(fleet: &Fleet) -> f64 {
@@ -34,7 +34,9 @@ pub async fn finalize(postgres: &Postgres, fleet: &Fleet, job: i64) -> Result<Ve
                   select from syncfleet.scopes where scope = job.scope for no key update skip locked))
             for no key update skip locked
         ) expired";
-    postgres.fetch(|| query!(sql, job, max_recoveries(fleet), lease(fleet))).await.map(column)
+    locks::unless_blocked(postgres, query!(sql, job, max_recoveries(fleet), lease(fleet)))
+        .await
+        .map(column)
 }
 
 /// Those of the tasks that have a routed job which has not ended.

@@ -19,8 +19,9 @@ const RUNS: &str = "
         for update skip locked
     ), parts as (
         delete from syncfleet.jobs where id = any(array(
-            select id from syncfleet.jobs where run_id = any(array(select id from expired)) limit 5000))
-        returning 1
+            select id from syncfleet.jobs where run_id = any(array(select id from expired)) limit 5000
+            for update skip locked))
+        returning id
     ), calls as (
         delete from syncfleet.calls where ctid = any(array(
             select ctid from syncfleet.calls where run_id = any(array(select id from expired)) limit 5000))
@@ -33,7 +34,9 @@ const RUNS: &str = "
         select greatest((select count(*) from parts), (select count(*) from calls), (select count(*) from attempts))
                < 5000 as complete
     ), runs as (
-        delete from syncfleet.jobs where id = any(array(select id from expired, progress where complete))
+        delete from syncfleet.jobs where id = any(array(
+            select id from expired, progress where complete and not exists (
+                select from syncfleet.jobs part where run_id = expired.id and part.id not in (select id from parts))))
         returning id, task, idempotency_key
     ), keys as (
         delete from syncfleet.idempotency_keys seen using runs

@@ -23,7 +23,7 @@ pub async fn failed_runs(postgres: &Postgres, task: &str) -> Result<Vec<i64>> {
         where outcome = 'failed' and run_id is null and task = $1
           and not exists (select from syncfleet.jobs where retry_of = run.id)
           and (scope is null or id = (select max(run_id) from syncfleet.failures where scope = run.scope))
-        order by scope, id";
+        order by scope collate \"C\", id";
     postgres.fetch(|| query!(sql, task)).await.map(column)
 }
 

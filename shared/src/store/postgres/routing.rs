@@ -1,6 +1,6 @@
 //! Taking runs out of the outbox.
 
-use super::{Postgres, Result, Tx, array, column, query, runs::NewRun};
+use super::{Postgres, Result, Tx, array, query, runs::NewRun};
 use crate::config::{Kind, Task};
 
 #[derive(sqlx::FromRow)]
@@ -51,7 +51,7 @@ pub async fn pick(tx: &mut Tx, tasks: &[Start<'_>]) -> Result<Vec<Unrouted>> {
     tx.fetch(query!(sql, array(tasks, |it| &it.0.name), syncs, array(tasks, |it| it.1))).await
 }
 
-/// Like the next two, returns the jobs that it changed.
+/// Like `refuse`, returns the jobs that it changed.
 pub async fn actions(tx: &mut Tx, actions: &[Accepted<'_>]) -> Result<Vec<i64>> {
     let sql = "
         update syncfleet.jobs job
@@ -70,10 +70,41 @@ pub async fn actions(tx: &mut Tx, actions: &[Accepted<'_>]) -> Result<Vec<i64>> 
     Ok(ids)
 }
 
-pub async fn sync(tx: &mut Tx, Accepted { id, task, run }: &Accepted<'_>) -> Result<Vec<i64>> {
-    let sql = "select unnest(syncfleet.route_sync($1, $2, $3, $4::jsonb, $5))";
-    let (scope, on_failure) = (&run.scope_or_lock, !task.on_failure.is_empty());
-    tx.fetch(query!(sql, id, &task.name, scope, &run.params, on_failure)).await.map(column)
+#[derive(Default, sqlx::FromRow)]
+pub struct Routed {
+    pub touched: Vec<i64>,
+    /// The runs that would have had to wait for a lock.
+    pub blocked: Vec<i64>,
+}
+
+pub async fn syncs(tx: &mut Tx, syncs: &[Accepted<'_>]) -> Result<Routed> {
+    if syncs.is_empty() {
+        return Ok(Routed::default());
+    }
+    let sql = "select * from syncfleet.route_syncs($1, $2, $3, $4::jsonb[], $5)";
+    let query = query!(sql, array(syncs, |it| it.id), array(syncs, |it| &it.task.name))
+        .bind(array(syncs, |it| &it.run.scope_or_lock))
+        .bind(array(syncs, |it| &it.run.params))
+        .bind(array(syncs, |it| !it.task.on_failure.is_empty()));
+    tx.fetch_one(query).await
+}
+
+/// Moves blocked runs out of the way for a second, so that however many there are, others get picked.
+pub async fn put_off(tx: &mut Tx, runs: &[i64]) -> Result<()> {
+    let sql = "update syncfleet.jobs set due_at = date_trunc('milliseconds', clock_timestamp()) + interval '1 second'
+               where id = any($1)";
+    tx.execute(query!(sql, runs)).await
+}
+
+/// Picks runs that were put off, unless somebody else has, and makes them due again.
+pub async fn pick_again(tx: &mut Tx, runs: &[i64]) -> Result<Vec<Unrouted>> {
+    let sql = "
+        update syncfleet.jobs set due_at = date_trunc('milliseconds', now())
+        where id = any(array(
+            select id from syncfleet.jobs where id = any($1) and outcome is null and not routed
+            for no key update skip locked))
+        returning id, task, params::text";
+    tx.fetch(query!(sql, runs)).await
 }
 
 /// Fails a run whose params its task does not accept.

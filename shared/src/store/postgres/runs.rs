@@ -63,36 +63,41 @@ impl Creation {
 
 #[derive(FromRow)]
 pub struct Inserted {
-    run: i64,
+    run: Option<i64>,
     verdict: String,
     /// Unix milliseconds.
     pub due: i64,
 }
 
 impl Inserted {
-    pub fn creation(&self) -> Creation {
-        match self.verdict.as_str() {
-            "seen" => Creation::Seen(self.run),
-            "active" => Creation::Active(self.run),
-            "recent" => Creation::Recent(self.run),
-            _ => Creation::Created(self.run),
-        }
+    /// `None` if its scope was locked.
+    pub fn creation(&self) -> Option<Creation> {
+        self.run.map(match self.verdict.as_str() {
+            "seen" => Creation::Seen,
+            "active" => Creation::Active,
+            "recent" => Creation::Recent,
+            _ => Creation::Created,
+        })
     }
 }
 
-/// Starts a sync now, if it can have its scope's turn.
-pub async fn start_sync(
+/// Starts each of the syncs now, if it can have its scope's turn. It waits for no lock.
+pub async fn start_syncs(
     tx: &mut Tx,
     task: &Task,
     origin: Origin,
-    run: &NewRun,
-) -> Result<Inserted> {
-    let sql = "select run_id as run, verdict, syncfleet.millis(date_trunc('milliseconds', clock_timestamp())) as due
-               from syncfleet.start_sync($1, $2, $3::jsonb, $4, $5, $6::jsonb, $7)";
-    let NewRun { scope_or_lock: scope, params, idempotency_key: key, .. } = run;
-    let (origin, on_failure) = (origin.as_str(), !task.on_failure.is_empty());
-    tx.fetch_one(query!(sql, &task.name, scope, params, origin, key, run.options(), on_failure))
-        .await
+    runs: &[NewRun],
+) -> Result<Vec<Inserted>> {
+    let sql = "select run, verdict, syncfleet.millis(date_trunc('milliseconds', clock_timestamp())) as due
+               from syncfleet.start_syncs($1, $2, $3, $4, $5::jsonb[], $6, $7::jsonb[]),
+                    unnest(runs, verdicts) with ordinality started (run, verdict, n)
+               order by n";
+    let query = query!(sql, &task.name, origin.as_str(), !task.on_failure.is_empty())
+        .bind(array(runs, |run| &run.scope_or_lock))
+        .bind(array(runs, |run| &run.params))
+        .bind(array(runs, |run| &run.idempotency_key))
+        .bind(array(runs, NewRun::options));
+    tx.fetch(query).await
 }
 
 /// Actions go in ready for their queue. Syncs are left for routing, which gives them their turn.

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use sqlx::FromRow;
 use uuid::Uuid;
 
-use super::{Postgres, Result, Tx, commit::Progress, query};
+use super::{Postgres, Result, Tx, commit::Progress, locks, query};
 use crate::{config::Fleet, model::entry::Role};
 
 /// One claim's jobs. Asking again with the same owner is safe: a start whose reply was lost is
@@ -102,12 +102,18 @@ impl Starts<'_> {
     }
 }
 
-/// Hands back whichever of the jobs were started for `owner` without its hearing.
-pub async fn undo(postgres: &Postgres, jobs: &[i64], owner: Uuid) -> Result<usize> {
-    let sql = r#"
-        select syncfleet.commit_job(id, token, '{"event": "handed_back", "has_on_failure": true}') is null
-        from (select * from syncfleet.jobs where id = any($1) and owner = $2 order by scope nulls first, id) job"#;
-    postgres.count(|| query!(sql, jobs, owner)).await
+/// Hands back whichever of the jobs were started for `owner` without its hearing, one at a time.
+pub async fn undo(postgres: &Postgres, jobs: &[i64], owner: Uuid) -> Result<()> {
+    let started = "select id, token from syncfleet.jobs
+                   where id = any($1) and owner = $2 and phase = 'running' and outcome is null";
+    let sql = r#"select from syncfleet.commit_job($1, $2, '{"event": "handed_back", "has_on_failure": true}')"#;
+    let mut outcome = Ok(());
+    for (job, token) in postgres.fetch::<(i64, i32)>(|| query!(started, jobs, owner)).await? {
+        let mut tx = locks::begin_brief(postgres).await?;
+        let undone = tx.execute(query!(sql, job, token)).await;
+        outcome = outcome.and(tx.conclude(undone).await);
+    }
+    outcome
 }
 
 /// The owner of each of the jobs that may go on. A token would not do: in a database that was
