@@ -55,6 +55,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     say_sections([
         syncs(&status.syncs.items),
         failures(&status.syncs.items),
+        failed_ticks(&status.tasks.items),
         tasks(&status.tasks.items),
         self::providers(&status.providers.items),
         self::workers(&status.workers.items).or(Some("No worker is running.".into())),
@@ -114,6 +115,14 @@ fn failures(syncs: &[SyncScope]) -> Option<String> {
         if let more @ 1.. = sync.failed_keys - sync.failures.len() as i64 {
             table.row(&[&sync.scope, &format_args!("and {more} more")]);
         }
+    }
+    table.render()
+}
+
+fn failed_ticks(tasks: &[Task]) -> Option<String> {
+    let mut table = Table::new(&["failing schedule", "of", "last tick", "error"]);
+    for tick in tasks.iter().flat_map(|task| &task.failed_ticks) {
+        table.row(&[&tick.schedule, &tick.task, &relative(tick.instant), &brief(&tick.error)]);
     }
     table.render()
 }

@@ -45,6 +45,9 @@ pub async fn run(stores: Stores, shutdown: CancellationToken) -> Result<(), Stor
         ),
     ];
     let schedulers = Scheduler::all(&stores).into_iter().map(|one| service::run("scheduler", one));
+    let has_schedules = stores.config.tasks.values().any(|task| !task.schedules.is_empty());
+    let batches = Every(second, own(), scheduler::batches::pass);
+    let schedulers = schedulers.chain(has_schedules.then(|| service::run("tick_batches", batches)));
     let tracker = TaskTracker::new();
     tracker.spawn(shutdown.clone().run_until_cancelled_owned(stores.clone().keep_fit()));
     for service in services.into_iter().chain(schedulers) {

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use serde_json::Value;
-use sqlx::{AssertSqlSafe, PgConnection, Row};
+use sqlx::{Arguments, AssertSqlSafe, PgConnection, Row};
 
 pub use self::{
     blame::Rejection,
@@ -113,6 +113,28 @@ impl Sql {
         row: impl FnMut(Map) -> Result<(), Failure> + Send,
     ) -> Result<(), SqlError> {
         self.stream(conn, context, i64::MAX, row).await
+    }
+
+    /// Runs the query inside a statement of the caller's that gives one number, so that its rows
+    /// stay on the server. `around` gets the query, its columns, and the `$n` of the first of `binds`.
+    pub(crate) async fn count_within(
+        &self,
+        conn: &mut PgConnection,
+        context: &Context,
+        binds: &[Option<String>],
+        around: impl FnOnce(&str, &[String], usize) -> String,
+    ) -> Result<i64, SqlError> {
+        let values = self.values(context)?;
+        // A kept typing would not know of a column that `select *` has gained.
+        self.typings.forget();
+        let typed = self.typings.get(conn, &self.statement, &values).await?;
+        let mut arguments = typed.arguments(&values, &self.doubts)?;
+        let sql = around(&typed.sql, &typed.columns, arguments.len() + 1);
+        for bind in binds {
+            arguments.add(bind).map_err(sqlx::Error::Encode)?;
+        }
+        let query = sqlx::query_scalar_with(AssertSqlSafe(sql), arguments).persistent(false);
+        query.fetch_one(conn).await.map_err(|error| typed.explain(error, &values))
     }
 
     /// Has PostgreSQL check the statement without running it. Gives the names of its columns.

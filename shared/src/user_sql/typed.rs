@@ -105,6 +105,10 @@ impl Typings {
         Ok(typed)
     }
 
+    pub fn forget(&self) {
+        self.lock().clear();
+    }
+
     fn lock(&self) -> MutexGuard<'_, Vec<Arc<Typed>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -68,6 +68,7 @@ impl Attention {
         concerns.extend(self.of_workers());
         concerns.extend(providers.iter().filter_map(|provider| of_provider(session, provider)));
         concerns.extend(self.tasks.iter().filter_map(|task| self.of_task(session, task)));
+        concerns.extend(self.tasks.iter().filter_map(of_schedules));
         concerns.extend(self.of_offers());
         concerns.extend(self.of_actions(session, config));
         concerns.extend(self.scopes.iter().map(|sync| of_scope(session, config, providers, sync)));
@@ -184,6 +185,21 @@ fn of_provider(session: &Session, provider: &Provider) -> Option<Concern> {
             @if !provider.paused { "Work resumes unaided." }
         },
         remedy: provider::remedy(session, provider),
+    })
+}
+
+fn of_schedules(task: &Task) -> Option<Concern> {
+    (!task.failed_ticks.is_empty()).then(|| Concern {
+        id: format!("schedule-{}", task.name),
+        tone: Tone::Bad,
+        what: html! { "The last tick of " (widgets::task_link(&task.name)) " failed" },
+        why: html! {
+            @for tick in &task.failed_ticks {
+                code { (tick.schedule) } ", " (widgets::time(tick.instant)) ": "
+                bdi { (words::clipped(&tick.error, 200)) } ". "
+            }
+        },
+        remedy: html! {},
     })
 }
 

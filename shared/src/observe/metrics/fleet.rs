@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Stores,
-    observe::reports::{self, BreakerState, Freshness, Obstacle, Provider, Survey},
+    observe::reports::{self, BreakerState, FailedTick, Freshness, Obstacle, Provider, Survey},
     store::{Trouble, clock, redis::QueueDepth},
     value::json,
 };
@@ -18,7 +18,13 @@ pub async fn of_coordinator(stores: &Stores) -> Scrape {
     let (Stores { postgres, config, .. }, mut scrape) = (stores, Scrape::new());
     let read = async {
         let syncs = reports::freshness(postgres, config);
-        tokio::try_join!(reports::survey(stores), syncs, reports::unknown_runs(postgres, config))
+        let ticks = reports::failed_ticks(postgres, config);
+        tokio::try_join!(
+            reports::survey(stores),
+            syncs,
+            reports::unknown_runs(postgres, config),
+            ticks
+        )
     };
     let obstacles = timeout(PATIENCE, reports::obstacles(stores));
     let ((), obstacles, read) =
@@ -27,7 +33,7 @@ pub async fn of_coordinator(stores: &Stores) -> Scrape {
         describe_obstacles(&obstacles, &mut scrape);
     }
     match read {
-        Ok(Ok((survey, syncs, unknown_runs))) => {
+        Ok(Ok((survey, syncs, unknown_runs, failed_ticks))) => {
             scrape.gauge("workers", "Live workers").set(&[], survey.standing.workers.len() as f64);
             scrape
                 .gauge("unknown_task_runs", "Runs of tasks that this config lacks, up to 10,000")
@@ -39,6 +45,7 @@ pub async fn of_coordinator(stores: &Stores) -> Scrape {
             describe_budgets(&survey.providers, &mut scrape);
             describe_queues(stores, &survey, &mut scrape);
             describe_syncs(&syncs, &mut scrape);
+            describe_schedules(stores, &failed_ticks, &mut scrape);
         }
         Ok(Err(error)) if !error.is_outage() => tracing::error!(%error, "cannot read the metrics"),
         _ => {}
@@ -117,6 +124,14 @@ fn describe_queues(stores: &Stores, survey: &Survey, scrape: &mut Scrape) {
         }
         running.set(&[name], snapshot.leases as f64);
         wanted.set(&[name], demand(provider, snapshot.leases, &startable) as f64);
+    }
+}
+
+fn describe_schedules(stores: &Stores, failed: &[FailedTick], scrape: &mut Scrape) {
+    let failing = scrape.gauge("failing_schedules", "Schedules whose latest tick failed");
+    for task in stores.config.tasks.values().filter(|task| !task.schedules.is_empty()) {
+        let count = failed.iter().filter(|tick| tick.task == task.name).count();
+        failing.set(&[("task", &task.name)], count as f64);
     }
 }
 

@@ -29,11 +29,13 @@ pub async fn run_detail(stores: &Stores, id: i64) -> Result<RunDetail, Operation
 /// In the order of their names.
 pub async fn tasks(stores: &Stores) -> Result<Vec<Task>, PostgresError> {
     let mut tasks = reports::task_counts(&stores.postgres, &stores.config).await?;
+    let mut failed_ticks = reports::failed_ticks(&stores.postgres, &stores.config).await?;
     tasks.sort_by(|a, b| a.name.cmp(&b.name));
     let now = clock::now();
     for report in &mut tasks {
         let Some(task) = stores.config.tasks.get(&report.name) else { continue };
         report.known = true;
+        report.failed_ticks = failed_ticks.extract_if(.., |tick| tick.task == task.name).collect();
         report.kind = Some(task.kind);
         report.provider = task.provider.as_ref().map(|provider| provider.name.clone());
         report.priority = Some(task.priority);

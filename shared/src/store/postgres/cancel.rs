@@ -45,7 +45,8 @@ pub async fn sweep(postgres: &Postgres) -> Result<Vec<i64>> {
     let sql = "
         select unnest(syncfleet.sweep_run(run_id, 1000)) from (
             select run_id from (select run_id from syncfleet.sweeps order by random() offset 0) sweep
-            where (select true from syncfleet.jobs run join syncfleet.scopes using (scope)
+            where not exists (select from syncfleet.jobs where id = sweep.run_id and scope is not null)
+               or (select true from syncfleet.jobs run join syncfleet.scopes using (scope)
                    where run.id = sweep.run_id for no key update of scopes, run skip locked)
             limit 1
         ) stopped";

@@ -31,6 +31,7 @@ pub mod schedules;
 pub mod schema;
 pub mod start;
 mod statement;
+pub mod tick_batches;
 mod tls;
 mod tunnel;
 

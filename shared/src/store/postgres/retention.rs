@@ -99,6 +99,14 @@ pub async fn schedules(
                 where next_at < now() - interval '1 hour'
                   and (task, schedule) not in (select * from unnest($2::text[], $3::text[]))
                 for update skip locked)
+            returning task, schedule
+        ), failures as (
+            delete from syncfleet.tick_failures where (task, schedule) in (select * from abandoned)
+        ), batches as (
+            delete from syncfleet.tick_batches where (place, id) in (
+                select place, id from syncfleet.tick_batches
+                where instant < now() - interval '1 hour' and task <> all($2)
+                limit 100 for update skip locked)
         )
         delete from syncfleet.ticks where ctid = any(array(
             select ctid from syncfleet.ticks

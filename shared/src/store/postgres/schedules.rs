@@ -1,14 +1,22 @@
-//! The scheduler's two tables: where each schedule stands, and what became of each instant.
+//! Where each schedule stands, and what became of each instant.
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
 use super::{Result, Tx, array, query};
+use crate::{
+    config::{Schedule, Task},
+    value::scope,
+};
+
+/// Of a batch with more records than this, the log has one for each reason.
+const LOGGED_IN_FULL: usize = 20;
 
 pub enum Skip {
     Active(i64),
     Recent(Option<i64>),
+    Locked,
     NoRows,
     Missed(usize),
     Error(String),
@@ -26,6 +34,7 @@ impl Record {
         Some(match self.outcome.as_ref().err()? {
             Skip::Active(_) => "active",
             Skip::Recent(_) => "recent",
+            Skip::Locked => "locked",
             Skip::NoRows => "no_rows",
             Skip::Missed(_) => "missed",
             Skip::Error(_) => "error",
@@ -44,22 +53,29 @@ impl Record {
     }
 
     fn message(&self) -> Option<&str> {
-        if let Err(Skip::Error(message)) = &self.outcome { Some(message) } else { None }
+        match &self.outcome {
+            Err(Skip::Error(message)) => Some(message),
+            Err(Skip::Locked) => {
+                Some("another transaction kept a scope locked until the next instant")
+            }
+            _ => None,
+        }
     }
 
-    fn log(&self, task: &str, instant: Timestamp) {
+    /// `more` is how many like it go unlogged.
+    fn log(&self, task: &str, instant: Timestamp, more: Option<usize>) {
         let (subject, reason, run) = (&self.subject, self.reason(), self.run());
         match self.outcome {
-            Ok(_) => tracing::debug!(task, subject, %instant, run, "run scheduled"),
+            Ok(_) => tracing::debug!(task, subject, %instant, run, more, "run scheduled"),
             Err(Skip::NoRows) => {
                 tracing::debug!(task, subject, %instant, reason, "instant skipped")
             }
             Err(Skip::Active(_) | Skip::Recent(_)) => {
-                tracing::info!(task, subject, %instant, reason, run, "instant skipped");
+                tracing::info!(task, subject, %instant, reason, run, more, "instant skipped");
             }
-            Err(Skip::Missed(_) | Skip::Error(_)) => {
+            Err(Skip::Locked | Skip::Missed(_) | Skip::Error(_)) => {
                 let (instants, error) = (self.instants(), self.message());
-                tracing::warn!(task, subject, %instant, reason, instants, error, "instant skipped");
+                tracing::warn!(task, subject, %instant, reason, instants, error, more, "instant skipped");
             }
         }
     }
@@ -74,7 +90,7 @@ fn timestamp((millis,): (i64,)) -> Timestamp {
     Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
 }
 
-/// Before `when` is asked, so that a fault of it need not end the transaction.
+/// Before `when` is asked or its rows are used, so that a fault of theirs need not end the transaction.
 pub async fn savepoint(tx: &mut Tx) -> Result<()> {
     tx.execute(query!("savepoint before_when")).await
 }
@@ -83,6 +99,7 @@ pub async fn back_to_savepoint(tx: &mut Tx) -> Result<()> {
     tx.execute(query!("rollback to savepoint before_when")).await
 }
 
+#[derive(Clone, sqlx::FromRow)]
 pub struct ScheduleRow {
     pub task: String,
     /// Identifies the schedule within its task, across configs.
@@ -90,6 +107,20 @@ pub struct ScheduleRow {
 }
 
 impl ScheduleRow {
+    /// One for each of a task's schedules. `when` is no part of the name, so editing it loses no instant.
+    pub fn of(task: &Task) -> Vec<Self> {
+        let name =
+            |schedule: &Schedule| scope::scope(&schedule.trigger.to_string(), &schedule.params);
+        let plain = Vec::from_iter(task.schedules.iter().map(name));
+        let numbered = plain.iter().enumerate().map(|(index, name)| {
+            match plain[..index].iter().filter(|earlier| *earlier == name).count() {
+                0 => name.clone(),
+                earlier => format!("{name} ({})", earlier + 1),
+            }
+        });
+        numbered.map(|name| Self { task: task.name.clone(), name }).collect()
+    }
+
     /// The first instant not yet handled, which for a new schedule is `first`.
     pub async fn register(&self, tx: &mut Tx, first: Timestamp) -> Result<Timestamp> {
         // Reading first means no wait for a coordinator that is moving the row on.
@@ -143,6 +174,18 @@ impl ScheduleRow {
         Ok(tx.fetch(query).await?.into_iter().map(|(scope,)| scope).collect())
     }
 
+    /// Gives up the claim to scopes that will be tried again.
+    pub async fn unclaim(&self, tx: &mut Tx, instant: Timestamp, scopes: &[String]) -> Result<()> {
+        let sql = "delete from syncfleet.ticks where task = $1 and instant = $2::timestamptz and subject = any($3)";
+        tx.execute(query!(sql, &self.task, instant.to_string(), scopes)).await
+    }
+
+    /// A new tick is under way, and has not failed so far.
+    pub async fn clear_failure(&self, tx: &mut Tx) -> Result<()> {
+        let sql = "delete from syncfleet.tick_failures where task = $1 and schedule = $2";
+        tx.execute(query!(sql, &self.task, &self.name)).await
+    }
+
     pub async fn skip(&self, tx: &mut Tx, instant: Timestamp, skip: Skip) -> Result<()> {
         self.record(tx, instant, &[Record { subject: self.name.clone(), outcome: Err(skip) }]).await
     }
@@ -161,7 +204,18 @@ impl ScheduleRow {
             .bind(array(records, Record::instants))
             .bind(array(records, Record::message));
         tx.execute(query).await?;
-        records.iter().for_each(|record| record.log(&self.task, instant));
+        if let Some(message) = records.iter().find_map(Record::message) {
+            let sql = "insert into syncfleet.tick_failures values ($1, $2, $3::timestamptz, $4) on conflict do nothing";
+            tx.execute(query!(sql, &self.task, &self.name, instant.to_string(), message)).await?;
+        }
+
+        let mut sorted = Vec::from_iter(records);
+        sorted.sort_by_key(|record| record.reason());
+        for alike in
+            sorted.chunk_by(|a, b| records.len() > LOGGED_IN_FULL && a.reason() == b.reason())
+        {
+            alike[0].log(&self.task, instant, Some(alike.len() - 1).filter(|more| *more > 0));
+        }
         Ok(())
     }
 }

@@ -31,6 +31,7 @@ const MIGRATIONS: &[Script] = scripts![
     "0008_revisions",
     "0009_identity",
     "0010_complaints",
+    "0011_tick_batches",
 ];
 
 /// Applied after the migrations. Views come last, because their locks make readers wait.

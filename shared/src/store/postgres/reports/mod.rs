@@ -10,6 +10,7 @@ mod standing;
 pub(crate) mod stuck;
 mod syncs;
 mod tasks;
+mod ticks;
 mod values;
 mod workers;
 
@@ -21,5 +22,6 @@ pub use runs::{Parts, Run, RunFilter, RunState, runs, runs_by_id};
 pub use standing::{Standing, standing};
 pub use syncs::{FailedKey, SyncFilter, SyncScope, scopes};
 pub use tasks::{FailedAction, Task, failed_actions, task_counts, unknown_runs};
+pub use ticks::{FailedTick, failed_ticks};
 pub use values::{Cause, ExactJson, Limit, List, Time};
 pub use workers::{Lease, Worker, live_workers};

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Cause, Time, read};
+use super::{Cause, FailedTick, Time, read};
 use crate::{
     config::{Config, Kind, Priority},
     store::postgres::{Postgres, Result, query},
@@ -29,6 +29,8 @@ pub struct Task {
     /// Such as `every 1m`.
     pub schedules: Vec<String>,
     pub next_tick_at: Option<Time>,
+    /// One for each schedule whose latest tick failed.
+    pub failed_ticks: Vec<FailedTick>,
     pub paused: bool,
     /// Runs and parts that have not ended.
     pub open_jobs: i64,
