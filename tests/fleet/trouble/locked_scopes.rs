@@ -180,3 +180,50 @@ async fn starts_and_commits_take_scopes_in_byte_order_under_any_collation() {
         assert_eq!(tokio::join!(fleet.execute(&sql), check).1, 1, "{statement} holds n=a");
     }
 }
+
+#[tokio::test]
+async fn a_batch_of_the_api_holds_no_scope_while_it_waits_for_another() {
+    let (fleet, _provider, _gate) = start().await;
+    let earlier = fleet.run("teams", &["n=2"]).await;
+    fleet.cli(&["cancel", &earlier.to_string()]).await.ok();
+    let coordinator = fleet.coordinator().await;
+    let url = format!("{}/v1/tasks/teams/runs", coordinator.url().await);
+    let holder = lock(&fleet, "scopes").await;
+    let both = json!([{"params": {"n": 1}}, {"params": {"n": 2}}]);
+    let batch = tokio::spawn(http().post(&url).json(&both).send());
+    eventually("the batch to wait", async || fleet.count(WAITING).await > 0).await;
+
+    fleet.run("teams", &["n=1"]).await;
+
+    drop(holder);
+    assert_eq!(batch.await.unwrap().unwrap().status(), 409);
+    assert_eq!(fleet.count("syncfleet.runs").await, 2);
+}
+
+#[tokio::test]
+async fn the_sweeper_and_retention_pass_over_what_is_locked() {
+    let fleet = Fleet::builder("fleet = { keep = '1h', lease = '5m' }\n[sync.teams]").start().await;
+    // Runs 1 and 2 were stopped, and 3 and 4 ended long ago. Each has one part.
+    fleet
+        .execute(
+            "insert into syncfleet.scopes select 'teams:n=' || n, 'teams', '{}' from generate_series(1, 4) n;
+             insert into syncfleet.jobs (task, origin, scope, phase, stop, outcome, finished_at)
+             select 'teams', 'manual', 'teams:n=' || n, 'parts', 'cancelled', 'cancelled',
+                    now() - (n > 2)::int * interval '1 day'
+             from generate_series(1, 4) n;
+             insert into syncfleet.jobs (run_id, role, task, origin, scope, outcome)
+             select id, 'part', task, origin, scope, case when id > 2 then outcome end from syncfleet.jobs;
+             insert into syncfleet.sweeps values (1), (2)",
+        )
+        .await;
+    let _holders = (
+        lock(&fleet, "scopes where scope = 'teams:n=1'").await,
+        lock(&fleet, "jobs where run_id = 3").await,
+    );
+
+    let _coordinator = fleet.coordinator().await;
+
+    fleet.wait_for_count("syncfleet.jobs where run_id = 2 and outcome = 'cancelled'", 1).await;
+    fleet.wait_for_count("syncfleet.jobs where 4 in (id, run_id)", 0).await;
+    assert_eq!(fleet.count("syncfleet.jobs where 3 in (id, run_id)").await, 2);
+}
