@@ -378,7 +378,7 @@ async fn a_queued_run_is_cancelled_at_once_and_a_running_one_holds_its_scope_unt
     teams.gate.close();
     let patient = CONFIG.replace("lease = \"3s\"", "lease = \"60s\"\nheartbeat = \"300ms\"");
     let mut worker =
-        fleet.command(&["worker", "--concurrency", "4"]).config(&patient).start().await;
+        fleet.command(&["worker", "--concurrency", "3"]).config(&patient).start().await;
     let running = fleet.run("players", &[]).await;
     teams.provider.wait_for_calls(3).await;
     worker.freeze();

@@ -128,13 +128,13 @@ impl Sql {
         // A kept typing would not know of a column that `select *` has gained.
         self.typings.forget();
         let typed = self.typings.get(conn, &self.statement, &values).await?;
-        let mut arguments = typed.arguments(&values, &self.doubts)?;
+        let mut arguments = typed.arguments(context, &values, &self.doubts)?;
         let sql = around(&typed.sql, &typed.columns, arguments.len() + 1);
         for bind in binds {
             arguments.add(bind).map_err(sqlx::Error::Encode)?;
         }
         let query = sqlx::query_scalar_with(AssertSqlSafe(sql), arguments).persistent(false);
-        query.fetch_one(conn).await.map_err(|error| typed.explain(error, &values))
+        query.fetch_one(conn).await.map_err(|error| typed.explain(error, context, &values))
     }
 
     /// Has PostgreSQL check the statement without running it. Gives the names of its columns.
