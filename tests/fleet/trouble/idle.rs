@@ -176,3 +176,18 @@ async fn providers_tasks_and_schedules_with_nothing_to_do_cost_no_statement_each
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_lone_call_is_tallied_while_its_worker_stays() {
+    let provider = Provider::ok().await;
+    let config =
+        "provider.api.url = '${PROVIDER_URL}'\naction.ping = { provider = 'api', path = '/' }";
+    let fleet = Fleet::start(config, "", &provider).await;
+    let _worker = fleet.worker().await;
+
+    for calls in 1..=2 {
+        fleet.run("ping", &[]).await;
+
+        fleet.wait_for_count("syncfleet.samples, generate_series(1, ok)", calls).await;
+    }
+}

@@ -3,17 +3,18 @@
 //! It has a thread and connections of its own, so that no job can starve it.
 
 use std::{
+    collections::HashSet,
     mem::take,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Instant,
 };
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use syncfleet_shared::{
     Stores,
     store::{postgres::start::owners, redis::RedisError},
 };
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{MissedTickBehavior, interval, sleep, sleep_until};
 use tokio_util::sync::DropGuard;
 
 use super::held::{Lease, Leases, Stop, trusted};
@@ -40,18 +41,43 @@ impl Heartbeat {
         pulse: Pulse,
     ) -> Result<DropGuard, WorkerError> {
         apart("heartbeat", async move {
-            let renewals = join_all(providers.iter().map(|provider| self.keep_renewing(provider)));
+            let renewals = self.renew_all(&providers);
             let pulse = pulse.keep(self.stores.config.fleet.lease.ttl());
             tokio::join!(renewals, self.watch_for_lapses(), self.watch_for_stops(), pulse);
         })
     }
 
+    /// Each provider that has leases is renewed apart, so that one Cluster shard delays no other.
+    async fn renew_all(&self, providers: &[Arc<Provider>]) {
+        let (mut renewing, mut renewals) = (HashSet::new(), FuturesUnordered::new());
+        let mut ticks = interval(self.stores.config.fleet.lease.heartbeat());
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                Some(index) = renewals.next() => {
+                    renewing.remove(&index);
+                }
+                _ = ticks.tick() => {
+                    let leases = self.leases.all();
+                    let new = leases.iter().filter(|lease| renewing.insert(lease.provider));
+                    for provider in new.filter_map(|lease| providers.get(lease.provider)) {
+                        renewals.push(self.keep_renewing(provider).map(|()| provider.index));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Ends when the provider has no lease left.
     async fn keep_renewing(&self, provider: &Provider) {
         let interval = self.stores.config.fleet.lease.heartbeat();
         loop {
             let next = tokio::time::Instant::now() + interval;
             let mut leases = self.leases.all();
             leases.retain(|lease| lease.provider == provider.index && !lease.has_lapsed());
+            if leases.is_empty() {
+                return;
+            }
             leases.iter().for_each(|lease| lease.renewing());
             match self.renew(provider, &leases).await {
                 Ok(()) => sleep_until(next).await,

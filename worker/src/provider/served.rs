@@ -39,6 +39,7 @@ pub struct Provider {
     pub gate: Gate,
     pub woken: Notify,
     unsaved: Notify,
+    reported: Notify,
     /// The newest in the fleet, which in a rollout may not be this worker's own.
     limits: Mutex<Arc<Limits>>,
 }
@@ -63,6 +64,7 @@ impl Provider {
             gate: Gate::new(worker),
             woken: Notify::new(),
             unsaved: Notify::new(),
+            reported: Notify::new(),
             limits: Mutex::new(Arc::new(config.map(|it| it.limits.clone()).unwrap_or_default())),
         })
     }
@@ -102,6 +104,9 @@ impl Provider {
     async fn admit(&self) {
         for batch in 1.. {
             let (mut reports, waiting) = self.gate.next_batch().await;
+            if !reports.is_empty() {
+                self.reported.notify_one();
+            }
             let limits = self.limits();
             if limits.rate.is_none() && limits.concurrency.is_none() && limits.quotas.is_empty() {
                 // Nothing counts these calls, and one success says as much as a hundred in a row.
@@ -160,8 +165,13 @@ impl Provider {
         let mut ticks = interval(STEP / 5);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
+            self.reported.notified().await;
+            ticks.reset();
             ticks.tick().await;
-            self.save_tally().await;
+            while self.metrics.as_ref().is_some_and(|metrics| !metrics.tally.is_empty()) {
+                self.save_tally().await;
+                ticks.tick().await;
+            }
         }
     }
 

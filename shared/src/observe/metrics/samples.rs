@@ -28,6 +28,10 @@ impl Tally {
         calls.fetch_add(1, Relaxed);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|calls| calls.load(Relaxed) == 0)
+    }
+
     /// Moves the calls into the current sample. If that fails they wait for the next time.
     pub async fn save(&self, postgres: &Postgres, provider: &str) -> Result<(), PostgresError> {
         let counts = self.0.each_ref().map(|calls| calls.swap(0, Relaxed));
