@@ -144,8 +144,7 @@ async fn providers_tasks_and_schedules_with_nothing_to_do_cost_no_statement_each
     let config = "fleet.rescan = '1s'\n".to_owned() + &String::from_iter((0..WIDTH).map(one));
     let fleet = counting_fleet(&config).await;
     let _coordinator = fleet.coordinator().await;
-    // The sweeper has the rescan's interval, and one statement a pass.
-    let rounds = async || counted(&fleet, "calls", "from syncfleet.sweeps").await;
+    let rescans = async || counted(&fleet, "calls", "sum(hold_version)").await;
     fleet.wait_for_count("syncfleet.schedules", WIDTH).await;
     let restores = async || counted(&fleet, "calls", "from syncfleet.quotas").await;
     eventually("the first rescans", async || restores().await > WIDTH + 20).await;
@@ -153,14 +152,14 @@ async fn providers_tasks_and_schedules_with_nothing_to_do_cost_no_statement_each
     start_counting(&fleet).await;
     fleet.redis::<()>(&["CONFIG", "RESETSTAT"]).await;
     // By then, each scheduler has woken and the sampler has been round.
-    eventually("more rounds", async || rounds().await >= 12).await;
+    eventually("more rescans", async || rescans().await >= 12).await;
 
     let stats: String = fleet.redis(&["INFO", "commandstats"]).await;
     let (_, scripts) = stats.split_once("cmdstat_evalsha:calls=").unwrap();
     let scripts: i64 = scripts.split(',').next().unwrap().parse().unwrap();
-    assert!(scripts / rounds().await < WIDTH / 2, "{scripts} scripts");
+    assert!(scripts / rescans().await < WIDTH / 2, "{scripts} scripts");
     let restores = restores().await;
-    assert!(restores / rounds().await < WIDTH / 5, "{restores} budgets restored");
+    assert!(restores / rescans().await < WIDTH / 5, "{restores} budgets restored");
     assert_eq!(counted(&fleet, "calls", "with known as").await, 0, "schedules read");
     assert_eq!(counted(&fleet, "calls", "into syncfleet.samples").await, 0, "samples saved");
     assert!(counted(&fleet, "calls", "known (task").await < 10, "tasks were asked after");
