@@ -81,10 +81,8 @@ impl Sql {
     ) -> Result<(), SqlError> {
         let values = self.values(context)?;
         let typed = self.typings.get(conn, &self.statement, &values).await?;
-        let query = sqlx::query_with(
-            AssertSqlSafe(Arc::clone(&typed.sql)),
-            typed.arguments(context, &values, &self.doubts)?,
-        );
+        let arguments = typed.arguments(conn, context, &values, &self.doubts).await?;
+        let query = sqlx::query_with(AssertSqlSafe(Arc::clone(&typed.sql)), arguments);
         let outcome = query.persistent(false).execute(conn).await;
         outcome.map(drop).map_err(|error| typed.explain(error, context, &values))
     }
@@ -128,7 +126,7 @@ impl Sql {
         // A kept typing would not know of a column that `select *` has gained.
         self.typings.forget();
         let typed = self.typings.get(conn, &self.statement, &values).await?;
-        let mut arguments = typed.arguments(context, &values, &self.doubts)?;
+        let mut arguments = typed.arguments(conn, context, &values, &self.doubts).await?;
         let sql = around(&typed.sql, &typed.columns, arguments.len() + 1);
         for bind in binds {
             arguments.add(bind).map_err(sqlx::Error::Encode)?;
@@ -158,8 +156,8 @@ impl Sql {
              select row_to_json(syncfleet_rows.*)::text from syncfleet_rows limit {limit}",
             typed.sql
         );
-        let query =
-            sqlx::query_with(AssertSqlSafe(sql), typed.arguments(context, &values, &self.doubts)?);
+        let arguments = typed.arguments(conn, context, &values, &self.doubts).await?;
+        let query = sqlx::query_with(AssertSqlSafe(sql), arguments);
         let mut rows = query.persistent(false).fetch(conn);
         while let Some(row) =
             rows.try_next().await.map_err(|error| typed.explain(error, context, &values))?

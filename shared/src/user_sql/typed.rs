@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 use sqlx::{
-    Arguments, PgConnection,
+    Arguments, Connection, PgConnection,
     postgres::{PgArguments, types::Oid},
 };
 
@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     model::failure::Failure,
-    value::{template::Context, time::Reading},
+    value::{json::Rows, template::Context, time::Reading},
 };
 
 /// A statement has more than one typing only if its types depend on its values.
@@ -52,26 +52,49 @@ impl Bind {
 
     fn spell<'v>(
         &self,
-        context: &Context,
         value: &'v Value,
         reading: &mut Reading,
     ) -> Result<Option<Cow<'v, str>>, Failure> {
-        let refused = |cause| wrong(format!("`:{}`: {cause}", self.name));
-        let Some(rows) = context.sliced(&self.name).filter(|rows| !rows.is_empty()) else {
-            return self.target.spell(value, reading).map_err(refused);
-        };
-        // Every type spells a list as its items between two brackets, so the slices' can be joined.
+        self.target
+            .spell(value, reading)
+            .map_err(|cause| wrong(format!("`:{}`: {cause}", self.name)))
+    }
+
+    fn spell_slice(&self, rows: &[&Value], reading: &mut Reading) -> Result<String, Failure> {
+        let list = rows.iter().copied().cloned().collect();
+        Ok(self.spell(&list, reading)?.unwrap_or_default().into_owned())
+    }
+
+    /// Every type spells a list as its items between two brackets, so the slices' can be joined.
+    async fn spell_rows(
+        &self,
+        conn: &mut PgConnection,
+        rows: &Rows<'_>,
+        reading: &mut Reading,
+    ) -> Result<String, SqlError> {
         let mut list = String::with_capacity(rows.text_bytes());
-        rows.each(|rows| {
-            let slice = rows.iter().copied().cloned().collect();
-            let spelled = self.target.spell(&slice, reading).map_err(refused)?.unwrap_or_default();
+        for slice in 0..rows.slices() {
+            let spelled = rows.read(slice, |rows| self.spell_slice(rows, reading))?;
             match list.pop() {
                 Some(_) => list.extend([",", spelled.get(1..).unwrap_or_default()]),
                 None => list.push_str(&spelled),
             }
-            Ok(())
-        })?;
-        Ok(Some(list.into()))
+            // Gives other jobs their turn, and shows that the transaction is not abandoned.
+            conn.ping().await?;
+        }
+        Ok(list)
+    }
+
+    /// Whether PostgreSQL's message quotes this bind's value.
+    fn is_refused(&self, rejection: &Rejection, context: &Context, value: &Value) -> bool {
+        let quotes = |text: &str| rejection.quotes(&self.target, text);
+        let Some(rows) = context.sliced(&self.name) else {
+            return matches!(self.spell(value, &mut self.reading()), Ok(Some(text)) if quotes(&text));
+        };
+        let found = rows.find_in(0..rows.slices(), |rows| {
+            Ok(quotes(&self.spell_slice(rows, &mut self.reading())?).then_some(()))
+        });
+        matches!(found, Ok(Some(())))
     }
 }
 
@@ -154,8 +177,9 @@ impl Typed {
         Ok(self.binds.is_empty() || self.probe.describe(conn).await?.types == self.inferred)
     }
 
-    pub fn arguments(
+    pub async fn arguments(
         &self,
+        conn: &mut PgConnection,
         context: &Context,
         values: &[&Value],
         doubts: &Doubts,
@@ -163,7 +187,10 @@ impl Typed {
         let mut arguments = PgArguments::default();
         for bind @ Bind { index, name, .. } in &self.binds {
             let mut reading = bind.reading();
-            let spelled = bind.spell(context, values[*index], &mut reading)?;
+            let spelled = match context.sliced(name) {
+                Some(rows) => Some(bind.spell_rows(conn, &rows, &mut reading).await?.into()),
+                None => bind.spell(values[*index], &mut reading)?,
+            };
             doubts.warn(format_args!("`:{name}`"), &reading);
             arguments.add(spelled.as_deref()).map_err(sqlx::Error::Encode)?;
         }
@@ -173,10 +200,9 @@ impl Typed {
     /// Names the bind whose value PostgreSQL refused, if that is what happened.
     pub fn explain(&self, error: sqlx::Error, context: &Context, values: &[&Value]) -> SqlError {
         let explained = Rejection::of(&error).and_then(|rejection| {
-            let bind = self.binds.iter().find(|bind| {
-                let spelled = bind.spell(context, values[bind.index], &mut bind.reading());
-                matches!(spelled, Ok(Some(text)) if rejection.quotes(&bind.target, &text))
-            })?;
+            let is_refused =
+                |bind: &&Bind| bind.is_refused(&rejection, context, values[bind.index]);
+            let bind = self.binds.iter().find(is_refused)?;
             Some(wrong(format!("`:{}`: {}", bind.name, rejection.message())))
         });
         explained.map_or(SqlError::Database(error), SqlError::Failed)

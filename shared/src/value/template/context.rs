@@ -45,7 +45,10 @@ impl Context {
 
     /// Sets `rows`, for SQL to bind.
     pub fn set_rows(&mut self, rows: &Rows) -> Result<(), Failure> {
-        self.sliced = if let Rows::Sliced(sliced) = rows { Some(sliced.clone()) } else { None };
+        self.sliced = match rows {
+            Rows::Sliced(sliced) if !rows.is_empty() => Some(sliced.clone()),
+            _ => None,
+        };
         self.set("rows", if self.sliced.is_some() { rows.specimens()? } else { rows.to_vec()? });
         Ok(())
     }
