@@ -65,7 +65,8 @@ pub async fn run(
         .spawn(providers.clone(), heartbeat.clone())?;
     let probes = Probes { stores: stores.apart(), slots: slots.clone(), heartbeat, runtime };
     let _probes = options.listen.map(|address| probes.spawn(address)).transpose()?;
-    services.spawn(keep_watch(stores.clone(), id.clone(), leases.clone()));
+    let memory = Memory::new(config.fleet.limits.replies);
+    services.spawn(keep_watch(stores.clone(), id.clone(), leases.clone(), memory.clone()));
     match shutdown.run_until_cancelled(stores.await_usable()).await {
         Some(usable) => usable?,
         None => return Ok(()),
@@ -89,7 +90,6 @@ pub async fn run(
         Shares::new(writers, config.fleet.database_connections.saturating_sub(writers + 1));
     let suspect = Arc::new(Semaphore::new(1));
     let jobs = Jobs { tracker: TaskTracker::new(), leases, abandoned: CancellationToken::new() };
-    let memory = Memory::new(config.fleet.limits.replies);
     for provider in &providers {
         let equip = |task: &Arc<Task>| {
             let tools = Tools {

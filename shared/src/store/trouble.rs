@@ -27,10 +27,11 @@ pub enum Trouble {
     Misfit,
     Lock,
     NotRelayed,
+    ReplyMemory,
 }
 
 impl Trouble {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::PostgresUnavailable,
         Self::PostgresReadOnly,
         Self::PostgresConnections,
@@ -41,6 +42,7 @@ impl Trouble {
         Self::Misfit,
         Self::Lock,
         Self::NotRelayed,
+        Self::ReplyMemory,
     ];
 
     pub fn because(self, message: impl ToString) -> Fault {

@@ -35,7 +35,7 @@ impl Watch {
     /// Never returns.
     pub async fn keep(mut self) {
         loop {
-            self.pass(Vec::new()).await;
+            self.pass(Vec::new(), Vec::new()).await;
             self.pause().await;
         }
     }
@@ -44,11 +44,12 @@ impl Watch {
         sleep(if self.in_postgres || self.in_redis { WHILE_TROUBLED } else { INTERVAL }).await;
     }
 
+    /// `own` is what holds this process up, other than its stores.
     /// Returns when a process last found PostgreSQL usable, in milliseconds of Redis's clock.
-    pub async fn pass(&mut self, stranded: Vec<(i64, String)>) -> Option<i64> {
+    pub async fn pass(&mut self, own: Vec<Fault>, stranded: Vec<(i64, String)>) -> Option<i64> {
         let board = self.stores.redis.check().await.ok();
         self.log_bars();
-        self.complain(stranded).await;
+        self.complain(own, stranded).await;
 
         let board = board?;
         let stranded = Vec::from_iter(board.complaints.into_iter().flat_map(|it| it.stranded));
@@ -74,10 +75,11 @@ impl Watch {
         }
     }
 
-    async fn complain(&mut self, stranded: Vec<(i64, String)>) {
+    async fn complain(&mut self, own: Vec<Fault>, stranded: Vec<(i64, String)>) {
         let Stores { postgres, redis, .. } = &self.stores;
         let process = self.process.clone();
-        let complaint = Complaint { process, faults: self.stores.faults(), stranded };
+        let complaint =
+            Complaint { process, faults: [self.stores.faults(), own].concat(), stranded };
         let to_redis = !postgres.health.faults().is_empty();
         let to_postgres = !to_redis && !complaint.faults.is_empty();
         let stands = |is_wanted| if is_wanted { STANDS } else { Duration::ZERO };

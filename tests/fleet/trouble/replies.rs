@@ -6,6 +6,7 @@ use axum::body::{Body, Bytes};
 use futures_util::{StreamExt, stream};
 use sqlx::Executor;
 
+use super::health::wait_for_obstacle;
 use crate::support::*;
 
 /// About 150 bytes a product.
@@ -196,6 +197,7 @@ async fn jobs_wait_for_memory_at_no_cost_while_small_replies_pass() {
     assert_eq!(provider.count(), 7, "a task with large replies waits before it calls");
     let overdue = "syncfleet.runs where task = 'hasty' and started_at < now() - interval '6s'";
     fleet.wait_for_count(overdue, 4).await;
+    wait_for_obstacle(&fleet, "reply_memory", &["hasty", "limits.replies"], 1).await;
     lock.execute("commit").await.unwrap();
 
     fleet.wait_until_idle().await;

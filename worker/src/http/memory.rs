@@ -10,13 +10,20 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering},
     },
+    time::{Duration, Instant},
 };
 
-use syncfleet_shared::{locked, observe::metrics::ReplyMetrics};
+use syncfleet_shared::{
+    locked,
+    observe::metrics::ReplyMetrics,
+    store::{Fault, Trouble},
+};
 use tokio::sync::oneshot;
 
 /// Each task may hold this much whatever the others hold, so that small replies do not wait.
 const LITTLE: usize = 4 << 20;
+/// A wait shorter than this is no obstacle.
+const LONG_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Memory(Arc<Pool>);
@@ -38,6 +45,7 @@ struct State {
 }
 
 struct Account {
+    name: String,
     held: usize,
     /// The part of `held` whose jobs wait for more.
     stalled: usize,
@@ -50,6 +58,7 @@ struct Waiter {
     task: usize,
     has: usize,
     wants: usize,
+    since: Instant,
     /// Dropped to wake the job.
     _wake: oneshot::Sender<()>,
 }
@@ -76,8 +85,18 @@ impl Memory {
 
     pub fn share(&self, task: &str) -> TaskMemory {
         let tasks = &mut locked(&self.0.state).tasks;
-        tasks.push(Account { held: 0, stalled: 0, expected: 0, metrics: ReplyMetrics::new(task) });
+        let metrics = ReplyMetrics::new(task);
+        tasks.push(Account { name: task.into(), held: 0, stalled: 0, expected: 0, metrics });
         TaskMemory { pool: self.0.clone(), task: tasks.len() - 1 }
+    }
+
+    /// One for each task whose jobs have long waited for memory.
+    pub fn faults(&self) -> Vec<Fault> {
+        let state = locked(&self.0.state);
+        let late = state.waiting.values().filter(|waiter| waiter.since.elapsed() > LONG_WAIT);
+        let names = BTreeSet::from_iter(late.map(|waiter| &state.tasks[waiter.task].name));
+        let message = |name| format!("jobs of {name} wait for memory: `limits.replies` is taken");
+        names.into_iter().map(|name| Trouble::ReplyMemory.because(message(name))).collect()
     }
 }
 
@@ -116,7 +135,8 @@ impl Room {
         let (wake, woken) = oneshot::channel();
         state.tasks[task].stalled += has;
         state.tasks[task].metrics.waiting.inc();
-        state.waiting.insert(self.id, Waiter { task, has, wants: bytes, _wake: wake });
+        let waiter = Waiter { task, has, wants: bytes, since: Instant::now(), _wake: wake };
+        state.waiting.insert(self.id, waiter);
         state.admit();
         state.waiting.contains_key(&self.id).then_some(async { _ = woken.await })
     }

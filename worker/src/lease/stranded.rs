@@ -10,12 +10,13 @@ use std::{
 use syncfleet_shared::{Stores, store::Watch};
 
 use super::held::{Leases, Stop};
+use crate::http::Memory;
 
 /// Time for another process to hand the jobs back, so that their expiry counts as no recovery.
 const HANDING_BACK: Duration = Duration::from_secs(5);
 
 /// Never returns.
-pub async fn keep_watch(stores: Stores, worker: String, leases: Arc<Leases>) {
+pub async fn keep_watch(stores: Stores, worker: String, leases: Arc<Leases>, memory: Memory) {
     let mut watch = Watch::new(stores.clone(), format!("worker {worker}"));
     let mut absence = Absence::default();
     let mut given_up: Option<Instant> = None;
@@ -28,7 +29,7 @@ pub async fn keep_watch(stores: Stores, worker: String, leases: Arc<Leases>) {
             }
         }
         let stranded = held.iter().map(|lease| (lease.job, lease.owner.to_string()));
-        let seen_at = watch.pass(stranded.collect()).await;
+        let seen_at = watch.pass(memory.faults(), stranded.collect()).await;
 
         if stores.postgres.is_up() {
             (absence, given_up) = Default::default();

@@ -77,7 +77,7 @@ async fn wait_for_readiness(process: &Process, is_ready: bool) {
 }
 
 /// Waits until `status` names this cause in these words, as reported by so many processes.
-async fn wait_for_obstacle(fleet: &Fleet, cause: &str, words: &[&str], processes: usize) {
+pub async fn wait_for_obstacle(fleet: &Fleet, cause: &str, words: &[&str], processes: usize) {
     let is_wanted = |it: &Value| {
         it["cause"] == cause
             && words.iter().all(|word| it["message"].as_str().unwrap().contains(word))
