@@ -40,6 +40,8 @@ struct State {
     tasks: Vec<Account>,
     /// By room, so the oldest first.
     waiting: BTreeMap<u64, Waiter>,
+    /// The task and bytes of each room whose job waits for the budget, and so for other calls.
+    parked: BTreeMap<u64, (usize, usize)>,
     /// The room that may pass the bound, until it is given up.
     overdrawn: Option<u64>,
 }
@@ -59,6 +61,7 @@ struct Waiter {
     has: usize,
     wants: usize,
     since: Instant,
+    has_called: bool,
     /// Dropped to wake the job.
     _wake: oneshot::Sender<()>,
 }
@@ -75,6 +78,7 @@ pub struct Room {
     id: u64,
     /// Including what it waits for.
     bytes: usize,
+    has_called: bool,
 }
 
 impl Memory {
@@ -103,7 +107,12 @@ impl Memory {
 impl TaskMemory {
     pub fn room(&self) -> Room {
         let id = self.pool.rooms.fetch_add(1, Ordering::Relaxed);
-        Room { share: Self { pool: self.pool.clone(), task: self.task }, id, bytes: 0 }
+        Room {
+            share: Self { pool: self.pool.clone(), task: self.task },
+            id,
+            bytes: 0,
+            has_called: false,
+        }
     }
 
     /// What to hold before a call. Zero unless the task's last replies were large.
@@ -135,10 +144,24 @@ impl Room {
         let (wake, woken) = oneshot::channel();
         state.tasks[task].stalled += has;
         state.tasks[task].metrics.waiting.inc();
-        let waiter = Waiter { task, has, wants: bytes, since: Instant::now(), _wake: wake };
+        let (since, has_called) = (Instant::now(), self.has_called);
+        let waiter = Waiter { task, has, wants: bytes, since, has_called, _wake: wake };
         state.waiting.insert(self.id, waiter);
         state.admit();
         state.waiting.contains_key(&self.id).then_some(async { _ = woken.await })
+    }
+
+    /// Waits for the budget. A call in flight may have to end first, so it must not wait for this room.
+    pub async fn parked<T>(&mut self, admission: impl Future<Output = T>) -> T {
+        if self.bytes > 0 {
+            let mut state = locked(&self.share.pool.state);
+            state.parked.insert(self.id, (self.share.task, self.bytes));
+            state.admit();
+        }
+        let admitted = admission.await;
+        locked(&self.share.pool.state).parked.remove(&self.id);
+        self.has_called = true;
+        admitted
     }
 
     /// Gives back all but `kept`, and notes that the reply `took` that much at its most.
@@ -148,20 +171,23 @@ impl Room {
         state.tasks[task].expected = took.max(state.tasks[task].expected / 2);
         if kept < self.bytes {
             state.resize(task, std::mem::replace(&mut self.bytes, kept), kept);
-            state.admit();
         }
+        // Its write may be blocked for long. So another task may pass the bound too, if it is by little.
+        if state.held <= state.limit + state.limit / 4 {
+            state.overdrawn.take_if(|id| *id == self.id);
+        }
+        state.admit();
     }
 }
 
 impl Drop for Room {
     fn drop(&mut self) {
-        if self.bytes > 0 {
-            let mut state = locked(&self.share.pool.state);
-            let has = state.dismiss(self.id).map_or(self.bytes, |waiter| waiter.has);
-            state.resize(self.share.task, has, 0);
-            state.overdrawn.take_if(|id| *id == self.id);
-            state.admit();
-        }
+        let mut state = locked(&self.share.pool.state);
+        let has = state.dismiss(self.id).map_or(self.bytes, |waiter| waiter.has);
+        state.resize(self.share.task, has, 0);
+        state.parked.remove(&self.id);
+        state.overdrawn.take_if(|id| *id == self.id);
+        state.admit();
     }
 }
 
@@ -196,9 +222,18 @@ impl State {
         if let Some((room, _)) = fitting.min_by_key(|(_, waiter)| self.tasks[waiter.task].held) {
             return Some(**room);
         }
-        let stands_still = |task: &Account| task.held == task.stalled;
-        let (room, _) = oldest.iter().find(|(_, waiter)| stands_still(&self.tasks[waiter.task]))?;
-        self.overdrawn.is_none().then(|| *self.overdrawn.insert(**room))
+        let calling = self.waiting.iter().filter(|(_, waiter)| waiter.has_called);
+        let (&room, _) = calling.chain(oldest).find(|(_, waiter)| self.may_pass(waiter))?;
+        Some(*self.overdrawn.insert(room))
+    }
+
+    /// If nothing else of its task moves. To a call in flight, parked rooms do not.
+    fn may_pass(&self, waiter: &Waiter) -> bool {
+        let parked = self.parked.iter().filter(|_| waiter.has_called);
+        let own = parked.clone().filter(|(_, (task, _))| *task == waiter.task);
+        let Account { held, stalled, .. } = self.tasks[waiter.task];
+        held == stalled + own.map(|(_, (_, bytes))| bytes).sum::<usize>()
+            && self.overdrawn.is_none_or(|room| parked.clone().any(|(id, _)| *id == room))
     }
 }
 
@@ -247,5 +282,35 @@ mod tests {
         assert!(next.now_or_never().is_some() && last.as_mut().now_or_never().is_none());
         drop(b);
         assert!(last.now_or_never().is_some());
+    }
+
+    #[test]
+    fn an_empty_reply_or_a_slight_excess_gives_up_the_right_to_pass_the_bound() {
+        let memory = Memory::new(100 * MIB);
+        let [stuck, other] = ["stuck", "other"].map(|task| memory.share(task));
+        for kept in [0, 110 * MIB] {
+            let mut room = holding(&stuck, 110 * MIB);
+            room.settle(kept, kept);
+
+            holding(&other, 200 * MIB);
+        }
+    }
+
+    #[test]
+    fn a_call_in_flight_does_not_wait_for_a_job_that_waits_for_the_budget() {
+        let memory = Memory::new(100 * MIB);
+        let [own, other] = ["own", "other"].map(|task| memory.share(task));
+        for (share, bytes) in [(&own, 50 * MIB), (&other, 90 * MIB)] {
+            let mut calling = holding(&own, 40 * MIB);
+            calling.parked(async {}).now_or_never().unwrap();
+            let (mut next, mut last) = (holding(share, bytes), share.room());
+            let mut call = Box::pin(calling.grow(80 * MIB).unwrap());
+            let reservation = last.grow(90 * MIB).unwrap();
+            assert!(call.as_mut().now_or_never().is_none());
+
+            assert!(next.parked(std::future::pending::<()>()).now_or_never().is_none());
+
+            assert!(call.now_or_never().is_some() && reservation.now_or_never().is_none());
+        }
     }
 }

@@ -172,7 +172,8 @@ impl<'a> Calls<'a> {
             let mut intake = Intake::new(room, &self.guard.clock);
             // A token that cannot be had fails as a call, so that the breaker and the hold hear of it.
             let token = caller.prepare().await;
-            let (ticket, probe) = self.guard.clock.paused(self.admission()).await;
+            let (ticket, probe) =
+                intake.room.parked(self.guard.clock.paused(self.admission())).await;
             if let Some(reason) = self.guard.lease.reason_to_stop() {
                 return self.guard.stop(reason).await;
             }
