@@ -226,6 +226,8 @@ impl<'a> Writer<'a> {
             fenced = self.fenced(&mut open.tx, writes, report) => fenced,
             error = &mut open.lost => Err(error.into()),
         };
+        // It may be in line for a connection, and would hold up those behind it.
+        drop(open.lost);
         match &fenced {
             Ok(committed) if committed.verdict == Verdict::Committed => {
                 open.tx.commit().await?;

@@ -14,6 +14,8 @@ use crate::http::Memory;
 
 /// Time for another process to hand the jobs back, so that their expiry counts as no recovery.
 const HANDING_BACK: Duration = Duration::from_secs(5);
+/// A process at work says so more often than this. In a longer gap, nobody was.
+const LONGEST_GAP: Duration = Duration::from_secs(4);
 
 /// Never returns.
 pub async fn keep_watch(stores: Stores, worker: String, leases: Arc<Leases>, memory: Memory) {
@@ -50,16 +52,31 @@ pub async fn keep_watch(stores: Stores, worker: String, leases: Arc<Leases>, mem
 struct Absence {
     /// The first that it read, which may be its own.
     before: Option<i64>,
-    first: Option<i64>,
+    last: Option<i64>,
+    total: Duration,
 }
 
 impl Absence {
     /// For how long others have been at work.
     fn beside(&mut self, seen_at: i64) -> Duration {
-        if *self.before.get_or_insert(seen_at) == seen_at {
-            return Duration::ZERO;
+        if *self.before.get_or_insert(seen_at) != seen_at {
+            let millis = seen_at - self.last.replace(seen_at).unwrap_or(seen_at);
+            self.total += Duration::from_millis(millis.try_into().unwrap_or(0)).min(LONGEST_GAP);
         }
-        let millis = seen_at - *self.first.get_or_insert(seen_at);
-        Duration::from_millis(millis.try_into().unwrap_or(0))
+        self.total
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_of_all_is_not_time_that_others_were_at_work() {
+        let mut absence = Absence::default();
+
+        let seconds = [0, 3, 6, 600, 603].map(|at| absence.beside(at * 1000).as_secs());
+
+        assert_eq!(seconds, [0, 0, 3, 7, 10]);
     }
 }

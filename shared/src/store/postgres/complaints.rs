@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sqlx::types::Json;
 
-use super::{Postgres, Result, array, query};
+use super::{Postgres, Result, array, locks, query};
 use crate::store::trouble::Complaint;
 
 /// Replaces the process's complaint with one that `stands` this long. Zero withdraws it.
@@ -29,7 +29,10 @@ pub async fn hand_back(postgres: &Postgres, stranded: &[(i64, String)]) -> Resul
         from (
             select jobs.* from unnest($1::bigint[], $2::text[]) stranded (id, owner) join syncfleet.jobs using (id)
             where jobs.owner::text = stranded.owner and phase = 'running' and outcome is null
-            order by scope nulls first, id
+            order by scope collate "C" nulls first, id
         ) job"#;
-    postgres.count(|| query!(sql, array(stranded, |it| it.0), array(stranded, |it| &it.1))).await
+    let blocked = locks::blocked(postgres, &array(stranded, |it| it.0)).await?;
+    let free = Vec::from_iter(stranded.iter().filter(|it| !blocked.contains_key(&it.0)));
+    let query = query!(sql, array(&free, |it| it.0), array(&free, |it| &it.1));
+    Ok(locks::unless_blocked::<()>(postgres, query).await?.len())
 }
