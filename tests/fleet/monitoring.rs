@@ -28,6 +28,7 @@ provider = "api"
 path = "/items/{{ status }}"
 
 [action.local]
+schedule = [{ cron = "0 4 29 2 *" }]
 
 [action.handled]
 handler = true
@@ -104,6 +105,7 @@ async fn work_shows_in_the_metrics_that_the_alerts_the_charts_and_the_manual_nam
         (r#"demand{provider="api"}"#, 0.0),
         (r#"stale_scopes{task="items"}"#, 1.0),
         (r#"failing_scopes{task="items"}"#, 1.0),
+        (r#"failing_schedules{task="local"}"#, 0.0),
         ("workers", 1.0),
         ("unknown_task_runs", 1.0),
     ];
