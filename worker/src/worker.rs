@@ -71,6 +71,8 @@ pub async fn run(
         Some(usable) => usable?,
         None => return Ok(()),
     }
+    // Before anything waits for PostgreSQL: only this finds out that it can be written again.
+    services.spawn(stores.clone().keep_fit());
     syncfleet_shared::observe::settings::log(&config);
     let presence = Presence {
         id: id.clone(),
@@ -81,7 +83,6 @@ pub async fn run(
     };
     shutdown.run_until_cancelled(presence.arrive()).await;
     services.spawn(presence.stay());
-    services.spawn(stores.clone().keep_fit());
 
     let (commits, reports) = batcher::new();
     services.spawn(cycle::commit(stores.postgres.clone(), reports));

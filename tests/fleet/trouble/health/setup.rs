@@ -147,6 +147,28 @@ async fn a_postgres_that_turns_read_only_stops_calls_and_spends_nothing() {
 }
 
 #[tokio::test]
+async fn a_worker_that_finds_postgres_read_only_as_it_registers_starts_once_that_is_over() {
+    let fleet = Fleet::start(CONFIG, TABLES, &Provider::ok().await).await;
+    let (role, url) = role(&fleet, "").await;
+    let mut lock = fleet.connect().await;
+    sqlx::raw_sql("begin; lock syncfleet.workers").execute(&mut lock).await.unwrap();
+    let worker = fleet.command(&["worker"]).env("DATABASE_URL", url).spawn();
+    worker.wait_for_log("lease settings").await;
+
+    let sessions = format!("pg_stat_activity where usename = '{role}'");
+    fleet.execute(&format!("alter role {role} set default_transaction_read_only = on")).await;
+    fleet.execute(&format!("select pg_terminate_backend(pid) from {sessions}")).await;
+    drop(lock);
+    worker.wait_for_log("PostgreSQL is unusable").await;
+    let now: String = fleet.scalar("select now()::text").await;
+    let since = format!("{sessions} and query_start > '{now}'");
+    eventually("another try", async || fleet.count(&since).await > 0).await;
+    fleet.execute(&format!("alter role {role} reset all")).await;
+
+    worker.wait_for_log("worker started").await;
+}
+
+#[tokio::test]
 async fn a_worker_whose_role_may_not_write_says_so_through_redis() {
     let bank = Provider::ok().await;
     let fleet = Fleet::start(CONFIG, TABLES, &bank).await;
