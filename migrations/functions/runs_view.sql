@@ -1,4 +1,4 @@
--- revision 1
+-- revision 2
 -- How runs look from outside. Replacing a view keeps its grants, and can add columns only at its end.
 
 -- Totals are derived, so they take in the calls of a holder that was fenced off after the run ended.
@@ -49,7 +49,10 @@ select
             select min(job.due_at) from syncfleet.jobs job
             where job.run_id = run.id and job.outcome is null and job.phase = 'queued' and job.attempts > 0)
     end as next_attempt_at,
-    run.created_at, run.started_at, run.finished_at
+    run.created_at, run.started_at, run.finished_at,
+    case when run.outcome in ('failed', 'cancelled') then (
+        select job.id from syncfleet.jobs job where job.retry_of = run.id
+    ) end as retried_as
 -- The join keeps PostgreSQL from treating the view as writable.
 from syncfleet.jobs run, (select) read_only
 where run.run_id is null;

@@ -55,7 +55,7 @@ fn summary(detail: &RunDetail) -> Option<String> {
         ("next attempt", run.next_attempt_at.map(moment)),
         ("superseded by", run.superseded_by.map(other)),
         ("retry of", detail.retry_of.map(other)),
-        ("retried as", detail.retried_as.map(other)),
+        ("retried as", run.retried_as.map(other)),
         ("followed by", joined(detail.follow_ups.iter().copied().map(other))),
     ];
     let mut table = Table::new(&[]);

@@ -33,6 +33,11 @@ impl Tone {
             _ => Self::Quiet,
         }
     }
+
+    /// A run that was retried has been dealt with.
+    pub fn of_run(run: &Run) -> Self {
+        if run.retried_as.is_some() { Self::Quiet } else { Self::of(run.state.as_str()) }
+    }
 }
 
 /// As a CSS class.
@@ -54,6 +59,36 @@ pub fn badge(tone: Tone, text: &str) -> Markup {
 
 pub fn state(state: &str) -> Markup {
     badge(Tone::of(state), &state.replace('_', " "))
+}
+
+/// A run's state, and what became of it if it did not succeed.
+pub fn run_state(run: &Run) -> Markup {
+    html! {
+        (badge(Tone::of_run(run), &run.state.as_str().replace('_', " ")))
+        @if let Some(retry) = run.retried_as {
+            " " a.badge.busy href={ "/runs/" (retry) } { "retried as #" (retry) }
+        } @else if is_in_doubt(run) {
+            " " (badge(Tone::Warn, "uncertain"))
+        }
+    }
+}
+
+/// A sync's calls can be repeated freely, so only an action's doubt matters.
+pub fn is_in_doubt(run: &Run) -> bool {
+    run.scope.is_none() && run.error.as_ref().is_some_and(|error| error.uncertain == Some(true))
+}
+
+/// Selects a run for the form `selected`. A browser would restore its tick by position, so the
+/// script does that instead.
+pub fn tick(run: i64) -> Markup {
+    html! {
+        input type="checkbox" form="selected" name="run" value=(run) autocomplete="off"
+            aria-label={ "Select run " (run) };
+    }
+}
+
+pub fn tick_all() -> Markup {
+    html! { label { input #all type="checkbox" autocomplete="off"; span { "Select all" } } }
 }
 
 pub fn nothing() -> Markup {

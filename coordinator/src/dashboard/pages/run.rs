@@ -22,16 +22,16 @@ pub async fn show(session: Session, State(stores): State<Stores>, id: Named<i64>
     let content = html! {
         div.heading {
             div {
-                h1 { "Run " (run.id) " " span #state { (widgets::state(run.state.as_str())) } }
+                h1 { "Run " (run.id) " " span #state { (widgets::run_state(run)) } }
                 p { (widgets::task_link(&run.task)) (widgets::params(&run.params)) }
             }
             div.actions { (actions(&session, &detail)) }
         }
         @if let Some(wait) = wait { div #wait .notice.warn { (wait) } }
         @if let Some(error) = &run.error {
-            div #error .notice.(widgets::Tone::of(run.state.as_str())) { p {
+            div #error .notice.(widgets::Tone::of_run(run)) { p {
                 (widgets::cause(error, usize::MAX))
-                @if is_in_doubt(run) { br; "A call may have taken effect all the same." }
+                @if widgets::is_in_doubt(run) { br; "A call may have taken effect all the same." }
             } }
         }
         section #summary .card { (widgets::progress(run)) (facts(&detail)) }
@@ -53,11 +53,6 @@ pub async fn show(session: Session, State(stores): State<Stores>, id: Named<i64>
     Ok(page(&session, "Runs", &format!("Run {}, {}", run.id, run.state), content))
 }
 
-/// A sync's calls can be repeated freely, so only an action's doubt matters.
-fn is_in_doubt(run: &Run) -> bool {
-    run.scope.is_none() && run.error.as_ref().is_some_and(|error| error.uncertain == Some(true))
-}
-
 fn actions(session: &Session, detail: &RunDetail) -> Markup {
     let run = &detail.run;
     let button = |label, verb| Button::new(session, label, format!("/runs/{}/{verb}", run.id));
@@ -67,13 +62,13 @@ fn actions(session: &Session, detail: &RunDetail) -> Markup {
         @if let Some(scope) = &run.scope {
             a.button href=(words::address("/runs", &[("scope", scope)])) { "Runs of this scope" }
         }
-        @match (run.state, detail.retried_as) {
+        @match (run.state, run.retried_as) {
             (RunState::Queued | RunState::Running | RunState::Retrying, _) => {
                 span #cancel { (button("Cancel", "cancel")) }
             }
             (_, Some(retry)) => a.button href={ "/runs/" (retry) } { "Retried as #" (retry) },
             (RunState::Failed | RunState::Cancelled, None) => {
-                span #retry { (button("Retry", "retry").asking(is_in_doubt(run).then(|| doubt.to_owned()))) }
+                span #retry { (button("Retry", "retry").asking(widgets::is_in_doubt(run).then(|| doubt.to_owned()))) }
             }
             _ => {}
         }

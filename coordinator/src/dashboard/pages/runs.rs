@@ -91,7 +91,7 @@ pub fn table(runs: &[Run], ticks: bool) -> Markup {
     html! {
         table #runs .card {
             thead { tr {
-                @if ticks { th.tick { input #all type="checkbox" aria-label="Select all"; } }
+                @if ticks { th.tick { (widgets::tick_all()) } }
                 th { "Run" } th { "Task" } th { "State" } th { "Progress" } th { "Origin" }
                 th { "Created" } th.figure { "Took" }
             } }
@@ -104,9 +104,7 @@ fn row(run: &Run, ticks: bool) -> Markup {
     let is_settled = matches!(run.state, RunState::Succeeded | RunState::Superseded);
     html! {
         tr id={ "run-" (run.id) } {
-            @if ticks { td.tick { @if !is_settled {
-                input type="checkbox" form="selected" name="run" value=(run.id) aria-label={ "Select run " (run.id) };
-            } } }
+            @if ticks { td.tick { @if !is_settled && run.retried_as.is_none() { (widgets::tick(run.id)) } } }
             td { (widgets::run_link(run.id)) }
             td.lead {
                 div.line {
@@ -118,7 +116,7 @@ fn row(run: &Run, ticks: bool) -> Markup {
                 }
             }
             td.tight {
-                (widgets::state(run.state.as_str()))
+                (widgets::run_state(run))
                 @if let Some(time) = run.next_attempt_at.filter(|time| time.0 > clock::now()) {
                     " " span.muted { (widgets::time(time)) }
                 }

@@ -21,8 +21,6 @@ pub struct RunDetail {
     pub idempotency_key: Option<String>,
     /// The run that this one retries.
     pub retry_of: Option<i64>,
-    /// The run that retries this one.
-    pub retried_as: Option<i64>,
     /// The runs that `then` started.
     pub follow_ups: Vec<i64>,
     /// Up to 100: `on_success` and `on_failure`, then the parts, those in trouble first.
@@ -122,7 +120,6 @@ const DETAIL: &str = "
         order by start.started_at desc limit $3
     )
     select (select to_json(runs) from syncfleet.runs where id = $1) as run, idempotency_key, retry_of,
-        (select id from syncfleet.jobs where retry_of = $1) as retried_as,
         coalesce(follow_ups, '{}') as follow_ups,
         to_json(array(
             select json_build_object(

@@ -35,6 +35,8 @@ pub struct Run {
     pub result: Option<ExactJson>,
     pub error: Option<Cause>,
     pub superseded_by: Option<i64>,
+    /// The run that retries this one.
+    pub retried_as: Option<i64>,
     pub next_attempt_at: Option<Time>,
     pub created_at: Time,
     pub started_at: Option<Time>,
