@@ -27,9 +27,12 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::api::{
-    access::{self, Access},
-    problem::Problem,
+use crate::{
+    api::{
+        access::{self, Access},
+        problem::Problem,
+    },
+    base_path::{self, BasePath},
 };
 
 /// Also how long an idle connection stays, which must outlast a load balancer's usual minute.
@@ -43,14 +46,19 @@ pub async fn serve(
     mut listener: TcpListener,
     routes: Router,
     access: Arc<Access>,
+    base: BasePath,
     shutdown: CancellationToken,
 ) {
     let tasks = TaskTracker::new();
-    let router = routes
+    let mut router = routes
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(from_fn_with_state(access, access::refuse_other_sites))
         .layer(from_fn_with_state(tasks.clone(), see_through));
+    if !base.is_root() {
+        let under = from_fn_with_state(base, base_path::serve_under);
+        router = Router::new().fallback_service(router).layer(under);
+    }
     while let Some((stream, peer)) =
         shutdown.run_until_cancelled(Listener::accept(&mut listener)).await
     {

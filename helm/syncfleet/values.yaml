@@ -84,6 +84,8 @@ coordinator:
   # Unless `replicas` is set, there are two at first, and upgrades keep what `kubectl scale` set.
   # replicas: 2
   port: 8080
+  # Serves the API and the dashboard under this path, such as /fleet. The ingress follows it.
+  basePath: ""
   maxUnavailable: 1
   env: []
   envFrom: []

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, num::NonZeroUsize};
 
-use syncfleet_coordinator::{Access, AccessError};
+use syncfleet_coordinator::{Access, AccessError, BasePath};
 use syncfleet_shared::shutdown;
 use syncfleet_worker::{Options, WorkerError};
 
@@ -13,6 +13,9 @@ pub struct CoordinatorArgs {
     /// Where to serve the HTTP API and the dashboard
     #[arg(long, default_value = "127.0.0.1:8080", value_name = "ADDR")]
     listen: SocketAddr,
+    /// Serve them under this path, such as /fleet. Probes and /metrics also stay at the root
+    #[arg(long, default_value = "/", value_name = "PATH")]
+    base_path: BasePath,
 }
 
 #[derive(clap::Args)]
@@ -30,7 +33,7 @@ pub async fn coordinator(args: CoordinatorArgs, global: &Global) -> Result<(), E
     let shutdown = shutdown::on_signal().map_err(Error::failed)?;
     let access = Access::from_env()?;
     let listener = access.bind(args.listen).await?;
-    Ok(syncfleet_coordinator::run(stores, listener, access, shutdown).await?)
+    Ok(syncfleet_coordinator::run_under(args.base_path, stores, listener, access, shutdown).await?)
 }
 
 impl From<AccessError> for Error {

@@ -21,7 +21,7 @@ affinity:
     preferredDuringSchedulingIgnoredDuringExecution:
       - { weight: 1, preference: { matchExpressions: [{ key: spot, operator: Exists }] } }
 priorityClassName: fleet
-coordinator: { replicas: 3 }
+coordinator: { replicas: 3, basePath: /fleet }
 worker:
   envFrom: [{ secretRef: { name: providers } }]
   keda:

@@ -13,7 +13,7 @@ const LAYERS: [(&str, &str); 4] = [
         "worker/src",
         "error batcher clock pulse shares executor http write provider lease job cycle presence probes worker",
     ),
-    ("coordinator/src", "services api dashboard server"),
+    ("coordinator/src", "services api dashboard base_path server"),
     ("src", "library terminal dev cli"),
 ];
 

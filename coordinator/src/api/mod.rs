@@ -16,12 +16,12 @@ use axum::{Router, middleware::from_fn_with_state};
 use syncfleet_shared::Stores;
 use utoipa_axum::router::OpenApiRouter;
 
-pub fn router(stores: Stores, access: Arc<access::Access>) -> Router {
+pub fn router(stores: Stores, access: Arc<access::Access>, base_path: &str) -> Router {
     let api = OpenApiRouter::new()
         .merge(runs::routes())
         .merge(fleet::routes())
         .merge(offers::routes())
         .route_layer(from_fn_with_state(access, access::require_token));
     let (routes, description) = api.merge(probes::routes()).split_for_parts();
-    routes.route("/openapi.json", openapi::route(description)).with_state(stores)
+    routes.route("/openapi.json", openapi::route(description, base_path)).with_state(stores)
 }

@@ -10,7 +10,7 @@ use syncfleet_shared::Stores;
 use utoipa::{
     PartialSchema,
     openapi::{
-        Content, Info, OpenApi, Ref, RefOr, Response,
+        Content, Info, OpenApi, Ref, RefOr, Response, Server,
         path::Operation,
         security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
     },
@@ -32,7 +32,8 @@ const FOR_A_BODY: [(&str, &str); 4] = [
     ("422", "The body is JSON, but cannot be accepted"),
 ];
 
-pub fn route(description: OpenApi) -> MethodRouter<Stores> {
+pub fn route(mut description: OpenApi, base_path: &str) -> MethodRouter<Stores> {
+    description.servers = (!base_path.is_empty()).then(|| vec![Server::new(base_path)]);
     let description = Arc::new(complete(description));
     get(async move || Json(description))
 }

@@ -7,6 +7,9 @@
 {{- $env = append $env (dict "name" "SYNCFLEET_READ_TOKEN" "valueFrom" (dict "secretKeyRef" .Values.readToken.secret)) -}}
 {{- end -}}
 {{- $args := list "coordinator" "--listen" (printf "%s:%d" .Values.listenAddress (int .Values.coordinator.port)) -}}
+{{- with .Values.coordinator.basePath -}}
+{{- $args = concat $args (list "--base-path" .) -}}
+{{- end -}}
 {{- /* The Service goes on sending requests for a moment after a pod is told to stop. */ -}}
 {{- $lifecycle := dict "preStop" (dict "exec" (dict "command" (list "sleep" "5"))) -}}
 {{ include "syncfleet.deployment" (dict "root" $ "component" "coordinator" "own" .Values.coordinator "args" $args "env" $env "grace" 30 "lifecycle" $lifecycle) }}

@@ -17,7 +17,7 @@ spec:
     - host: {{ quote $host }}
       http:
         paths:
-          - path: /
+          - path: {{ .Values.coordinator.basePath | default "/" | quote }}
             pathType: Prefix
             backend:
               service:

@@ -1,16 +1,6 @@
 //! What an operator does, in Chromium.
 
-use super::{chromium::Chromium, *};
-
-async fn sign_in(coordinator: &Process, path: &str) -> Chromium {
-    let mut browser = Chromium::start().await;
-    browser.open(&format!("{}{path}", coordinator.url().await)).await;
-    browser.until("document.activeElement.id === 'token'").await;
-    browser.type_text(TOKEN).await;
-    browser.press_enter().await;
-    browser.until(&format!("location.pathname === '{path}' && window.main")).await;
-    browser
-}
+use super::*;
 
 #[tokio::test]
 async fn an_operator_starts_watches_cancels_and_retries_a_sync() {

@@ -2,9 +2,11 @@
 
 use std::{
     os::unix::process::CommandExt,
+    path::Path,
     process::{Child, Stdio},
 };
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::{Pid, geteuid},
@@ -42,7 +44,29 @@ const FLAGS: [&str; 11] = [
     "--window-size=1280,900",
 ];
 
-/// One tab. It says yes to every question.
+const SEEN: &str = "location.href + '\\n' + document.body.innerText";
+
+/// Counts a page's requests, so that a test can tell when it has taken in every answer.
+const COUNT_REQUESTS: &str = "{
+    const plain = fetch;
+    window.unanswered = 0;
+    window.fetch = async (...request) => {
+        unanswered++;
+        try {
+            const response = await plain(...request);
+            await response.clone().text();
+            return response;
+        } finally {
+            setTimeout(() => unanswered--, 50);
+        }
+    };
+}";
+const SETTLED: &str = "!document.documentElement.ariaBusy && !unanswered";
+
+/// A desktop's window and a phone's screen.
+const SCREENS: [(u32, u32); 2] = [(1280, 900), (360, 740)];
+
+/// One tab.
 pub struct Chromium {
     child: Child,
     orders: ChildStdin,
@@ -51,6 +75,10 @@ pub struct Chromium {
     session: Option<Value>,
     /// Uncaught exceptions, and what the content security policy refused.
     pub faults: Vec<Value>,
+    /// What `confirm` has asked.
+    pub questions: Vec<String>,
+    /// The answer to it: yes, unless a test changes this.
+    pub agrees: bool,
     _profile: Folder,
 }
 
@@ -78,6 +106,8 @@ impl Chromium {
             sent: 0,
             session: None,
             faults: Vec::new(),
+            questions: Vec::new(),
+            agrees: true,
             _profile: profile,
         };
         let tab = browser.call("Target.createTarget", json!({ "url": "about:blank" })).await;
@@ -87,6 +117,8 @@ impl Chromium {
         for domain in ["Page.enable", "Runtime.enable", "Log.enable"] {
             browser.call(domain, json!({})).await;
         }
+        let counter = json!({ "source": COUNT_REQUESTS });
+        browser.call("Page.addScriptToEvaluateOnNewDocument", counter).await;
         browser.call("Emulation.setFocusEmulationEnabled", json!({ "enabled": true })).await;
         browser
     }
@@ -112,7 +144,8 @@ impl Chromium {
             if message["id"] == id {
                 return message["result"].take();
             } else if message["method"] == "Page.javascriptDialogOpening" {
-                self.send("Page.handleJavaScriptDialog", json!({ "accept": true })).await;
+                self.questions.extend(message["params"]["message"].as_str().map(String::from));
+                self.send("Page.handleJavaScriptDialog", json!({ "accept": self.agrees })).await;
             } else if message["method"] == "Runtime.exceptionThrown"
                 || message["params"]["entry"]["source"] == "security"
             {
@@ -132,7 +165,7 @@ impl Chromium {
         let check = format!("document.readyState === 'complete' && Boolean({expression})");
         eventually(expression, async || match self.eval(&check).await {
             Value::Bool(true) => Ok(()),
-            _ => Err(self.eval("location.href + '\\n' + document.body.innerText").await),
+            _ => Err(self.eval(SEEN).await),
         })
         .await;
     }
@@ -149,21 +182,80 @@ impl Chromium {
         self.until("!window.left").await;
     }
 
-    /// Clicks with the mouse on the first match of `selector` that has `text` in it.
-    pub async fn click(&mut self, selector: &str, text: &str) {
+    /// Goes back in the tab's history, and waits for that page.
+    pub async fn back(&mut self) {
+        let history = self.call("Page.getNavigationHistory", json!({})).await;
+        let entry = &history["entries"][history["currentIndex"].as_u64().unwrap() as usize - 1];
+        self.call("Page.navigateToHistoryEntry", json!({ "entryId": entry["id"] })).await;
+        self.until(&format!("location.href === {}", entry["url"])).await;
+    }
+
+    /// Runs `check` on a desktop and then on a phone, or only at the width in `BROWSER_WIDTH`.
+    pub async fn at_each_width(&mut self, mut check: impl AsyncFnMut(&mut Self)) {
+        let only = std::env::var("BROWSER_WIDTH").ok();
+        let wanted = |(width, _): &(u32, u32)| only.iter().all(|it| *it == width.to_string());
+        let screens = Vec::from_iter(SCREENS.into_iter().filter(wanted));
+        assert!(!screens.is_empty(), "BROWSER_WIDTH is not a width of {SCREENS:?}");
+        for (width, height) in screens {
+            println!("at a width of {width}");
+            let screen = json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+            self.call("Emulation.setDeviceMetricsOverride", screen).await;
+            self.questions.clear();
+            check(self).await;
+            assert_eq!(self.faults, [Value::Null; 0]);
+        }
+    }
+
+    /// Asserts that the page needs no scrolling sideways. If `BROWSER_SHOTS` names a folder, it
+    /// first saves a picture there, as `NAME-WIDTH.png`.
+    pub async fn fits(&mut self, name: &str) {
+        if let Some(folder) = std::env::var_os("BROWSER_SHOTS") {
+            let file = format!("{name}-{}.png", self.eval("innerWidth").await);
+            let whole = json!({ "captureBeyondViewport": true });
+            let shot = self.call("Page.captureScreenshot", whole).await;
+            let picture = BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();
+            std::fs::write(Path::new(&folder).join(file), picture).unwrap();
+        }
+        let excess = "document.documentElement.scrollWidth - document.documentElement.clientWidth";
+        assert_eq!(self.eval(excess).await, 0, "{name} is too wide");
+    }
+
+    /// Clicks with the mouse on the first match of `selector` that is enabled and has `text` in it.
+    /// Returns where that was.
+    pub async fn click(&mut self, selector: &str, text: &str) -> Value {
         let (selector, text) = (json!(selector), json!(text));
         let element = format!(
-            "[...document.querySelectorAll({selector})].find(it => it.textContent.includes({text}))"
+            "[...document.querySelectorAll({selector})].find(it =>
+                 it.textContent.includes({text}) && it.checkVisibility() && !it.disabled && !it.ariaDisabled)"
         );
-        self.until(&format!("!document.documentElement.ariaBusy && {element}")).await;
         let centre = format!(
-            "{element}.scrollIntoView({{ block: 'center' }});
-             (box => [box.x + box.width / 2, box.y + box.height / 2])({element}.getBoundingClientRect())"
+            "document.readyState === 'complete' && !document.documentElement.ariaBusy && (it => {{
+                 it.scrollIntoView({{ block: 'center' }});
+                 const box = it.getClientRects()[0];
+                 return [box.x + box.width / 2, box.y + box.height / 2];
+             }})({element})"
         );
-        let at = self.eval(&centre).await;
+        let at = eventually(&element, async || match self.eval(&centre).await {
+            at @ Value::Array(_) => Ok(at),
+            _ => Err(self.eval(SEEN).await),
+        })
+        .await;
+        self.click_at(&at, 1).await;
+        at
+    }
+
+    /// A double click at its worst: the page has answered the first half before the second lands.
+    pub async fn double_click(&mut self, selector: &str, text: &str) {
+        let at = self.click(selector, text).await;
+        self.until(SETTLED).await;
+        self.click_at(&at, 2).await;
+        self.until(SETTLED).await;
+    }
+
+    /// `count` is 2 for the second half of a double click.
+    pub async fn click_at(&mut self, at: &Value, count: u32) {
         for step in ["mousePressed", "mouseReleased"] {
-            let event =
-                json!({ "type": step, "x": at[0], "y": at[1], "button": "left", "clickCount": 1 });
+            let event = json!({ "type": step, "x": at[0], "y": at[1], "button": "left", "clickCount": count });
             self.call("Input.dispatchMouseEvent", event).await;
         }
     }

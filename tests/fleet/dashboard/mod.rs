@@ -1,5 +1,6 @@
 //! The dashboard: in a browser, and as plain HTTP.
 
+mod base_path;
 mod browser;
 mod chromium;
 mod pages;
@@ -7,6 +8,7 @@ mod sessions;
 
 use reqwest::header::{COOKIE, SET_COOKIE};
 
+use self::chromium::Chromium;
 use crate::support::*;
 
 const TOKEN: &str = "the-token";
@@ -46,6 +48,22 @@ start = "send"
 async fn fleet(provider: &Provider) -> Fleet {
     let builder = Fleet::builder(CONFIG).provider(provider).env("SYNCFLEET_TOKEN", TOKEN);
     builder.env("SYNCFLEET_READ_TOKEN", READ_TOKEN).start().await
+}
+
+/// A new browser, on the page at `path`.
+async fn sign_in(coordinator: &Process, path: &str) -> Chromium {
+    let mut browser = Chromium::start().await;
+    browser.open(&format!("{}{path}", coordinator.url().await)).await;
+    give_token(&mut browser).await;
+    browser.until(&format!("location.pathname + location.search === '{path}'")).await;
+    browser
+}
+
+async fn give_token(browser: &mut Chromium) {
+    browser.until("document.activeElement.id === 'token'").await;
+    browser.type_text(TOKEN).await;
+    browser.press_enter().await;
+    browser.until("window.main").await;
 }
 
 /// A browser without JavaScript.

@@ -1,6 +1,8 @@
 //! One module for each page, and for the larger parts of one.
 //!
 //! Whatever can come and go between two updates has an `id`, by which the script recognises it.
+//! A link is written from the root, as `href="/runs"` or `action="/pause"`, and gets the base path
+//! on its way out.
 
 mod attention;
 pub mod audit;
