@@ -3,17 +3,19 @@
 use serde_json::json;
 use syncfleet_shared::operations::{self, CallKey};
 
-use super::{Error, Global};
+use super::{
+    Error, Global,
+    filter::{self, Filter},
+};
 use crate::terminal::say;
 
 #[derive(clap::Args)]
 pub struct Runs {
     /// Run ids
-    #[arg(value_name = "RUN", required_unless_present = "task", conflicts_with = "task")]
+    #[arg(value_name = "RUN", required_unless_present = "filter", conflicts_with = "filter")]
     runs: Vec<i64>,
-    /// Every run of this task that the command applies to
-    #[arg(long)]
-    task: Option<String>,
+    #[command(flatten)]
+    filter: Filter,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -46,8 +48,9 @@ pub struct ResumeArgs {
 pub async fn cancel(args: Runs, global: &Global) -> Result<(), Error> {
     let (stores, actor) = (global.fitting_stores().await?, global.actor());
     let (mut cancelled, mut refusals) = (Vec::new(), Vec::new());
-    if let Some(task) = &args.task {
-        cancelled = operations::cancel_task(&stores, task, &actor).await?;
+    let only = args.filter.into();
+    for task in filter::tasks(&stores, &only, |task| task.open_jobs > 0).await? {
+        cancelled.extend(operations::cancel_task(&stores, &task, &only, &actor).await?);
     }
     for &run in &args.runs {
         match operations::cancel(&stores, run, &actor).await {
@@ -72,8 +75,9 @@ pub async fn retry(args: RetryArgs, global: &Global) -> Result<(), Error> {
     let (key, args) = (CallKey::new_if(args.new_key), args.runs);
     let (stores, actor) = (global.fitting_stores().await?, global.actor());
     let (mut retried, mut refusals) = (Vec::new(), Vec::new());
-    if let Some(task) = &args.task {
-        retried = operations::retry_task(&stores, task, key, &actor).await?;
+    let only = args.filter.into();
+    for task in filter::tasks(&stores, &only, |task| task.known).await? {
+        retried.extend(operations::retry_task(&stores, &task, &only, key, &actor).await?);
     }
     for &run in &args.runs {
         match operations::retry(&stores, run, key, &actor).await {

@@ -8,6 +8,7 @@ mod dev;
 mod editor;
 mod enqueue;
 mod error;
+mod filter;
 mod global;
 mod init;
 mod migrate;

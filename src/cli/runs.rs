@@ -5,20 +5,17 @@ use syncfleet_shared::observe::reports::{self, Limit, Run, RunFilter, RunState};
 
 use super::{
     Error, Global,
+    filter::Filter,
     table::{Table, brief, or_none, relative, say_json, say_sections, took},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only runs of this task
-    #[arg(long)]
-    task: Option<String>,
-    /// Only runs in this state
+    #[command(flatten)]
+    filter: Filter,
+    /// The runs in this state
     #[arg(long, value_parser = state())]
     state: Option<RunState>,
-    /// Only runs of this scope, such as players:league=39:season=2022
-    #[arg(long)]
-    scope: Option<String>,
     /// How many runs to list, up to 200
     #[arg(long, default_value = "50", value_parser = clap::value_parser!(i64).try_map(Limit::try_from))]
     limit: Limit,
@@ -36,10 +33,11 @@ fn state() -> impl TypedValueParser<Value = RunState> {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let Args { task, state, scope, limit, cursor, json } = args;
+    let Args { filter, state, limit, cursor, json } = args;
     let stores = global.stores().await?;
     let runs =
-        reports::runs(&stores.postgres, &RunFilter { task, state, scope, cursor, limit }).await?;
+        reports::runs(&stores.postgres, &RunFilter { state, cursor, limit, ..filter.into() })
+            .await?;
     if json {
         return say_json(&runs);
     }
@@ -62,7 +60,13 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     }
     say_sections([
         table.render().or(Some("No runs.".into())),
-        runs.next.map(|next| format!("For older runs, add --cursor {next}")),
+        runs.next.as_ref().map(|next| {
+            format!(
+                "{} of {} runs. For older runs, add --cursor {next}",
+                runs.items.len(),
+                runs.total()
+            )
+        }),
     ]);
     Ok(())
 }

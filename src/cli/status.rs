@@ -67,7 +67,7 @@ async fn all_syncs(stores: &Stores) -> Result<Vec<SyncScope>, Error> {
     let mut filter = SyncFilter { limit: Limit::MAX, ..SyncFilter::default() };
     let mut all = Vec::new();
     loop {
-        let List { items, next } = reports::syncs(stores, &filter).await?;
+        let List { items, next, .. } = reports::syncs(stores, &filter).await?;
         all.extend(items);
         if next.is_none() {
             return Ok(all);

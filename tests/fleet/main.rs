@@ -33,6 +33,7 @@ mod layers;
 mod matching;
 mod migrate;
 mod monitoring;
+mod operating;
 mod pooler;
 mod private_stores;
 mod recovery;

@@ -10,6 +10,7 @@ use sqlx::Executor;
 use syncfleet_shared::{
     Stores,
     config::Config,
+    observe::reports::{self, OfferFilter},
     operations::{
         OperationError,
         offers::{self, NewOffer},
@@ -314,15 +315,16 @@ async fn the_operations_say_what_they_refuse_and_list_what_waits() {
     assert!(matches!(withdraw("paired").await, Err(OperationError::Conflict(_))));
     assert!(matches!(withdraw("nobody").await, Err(OperationError::NotFound(_))));
 
-    let first = offers::open_offers(stores, "party", 0, 1).await.unwrap();
-    let rest = offers::open_offers(stores, "party", first[0].place, 9).await.unwrap();
-    let open: Vec<_> =
-        first.iter().chain(&rest).map(|offer| (&*offer.id, offer.data.get())).collect();
+    let mut filter = OfferFilter { limit: 1.try_into().unwrap(), ..OfferFilter::default() };
+    let uncertain = reports::unknown_pairs(&stores.postgres, &filter).await.unwrap().items;
+    let first = offers::open_offers(stores, &filter).await.unwrap();
+    filter.cursor = first.next.map(|next| next.parse().unwrap());
+    let rest = offers::open_offers(stores, &filter).await.unwrap();
+    let open = first.items.iter().chain(&rest.items);
+    let open: Vec<_> = open.map(|offer| (&*offer.id, offer.data.as_str())).collect();
     assert_eq!(open, [("a", "[36893488147419103233]"), ("b", "[36893488147419103233]")]);
-    let uncertain =
-        syncfleet_shared::store::postgres::offers::uncertain(&stores.postgres, 9).await.unwrap();
-    let uncertain: Vec<_> = uncertain.iter().map(|offer| (offer.run_id, &offer.id)).collect();
-    assert_eq!(json!(uncertain), json!([[run["id"], "paired"], [run["id"], "unknown"]]));
+    let ids = Vec::from_iter(uncertain[0].offers.iter().map(|offer| &offer.id));
+    assert_eq!(json!([uncertain[0].run_id, ids]), json!([run["id"], ["paired", "unknown"]]));
 }
 
 const GROUPS: usize = 10;

@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 
 use axum::{
     extract::{self, ConnectInfo, FromRequestParts},
-    http::{HeaderMap, request::Parts},
+    http::{HeaderMap, Uri, request::Parts},
 };
 use serde::{Deserialize, de::DeserializeOwned};
+use url::form_urlencoded;
 
 use super::problem::Problem;
 
@@ -27,12 +28,28 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        if parts.uri.query().is_some_and(|query| query.contains("%00")) {
-            return Err(Problem::malformed("the query string contains U+0000"));
-        }
-        let query = extract::Query::try_from_uri(&parts.uri);
-        query.map(|query| Self(query.0)).map_err(|refusal| Problem::malformed(refusal.body_text()))
+        query(&parts.uri).map(Self)
     }
+}
+
+fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Problem> {
+    if uri.query().is_some_and(|query| query.contains("%00")) {
+        return Err(Problem::malformed("the query string contains U+0000"));
+    }
+    let query = extract::Query::try_from_uri(uri);
+    query.map(|query| query.0).map_err(|refusal| Problem::malformed(refusal.body_text()))
+}
+
+/// Every value of `name`, and the rest of the query string, in which no name may repeat.
+pub fn query_with_repeated<T: DeserializeOwned>(
+    uri: &Uri,
+    name: &str,
+) -> Result<(Vec<String>, T), Problem> {
+    let mut pairs: Vec<(String, String)> = query(uri)?;
+    let values = pairs.extract_if(.., |(given, _)| given == name).map(|(_, value)| value).collect();
+    let rest =
+        form_urlencoded::Serializer::for_suffix("/?".to_owned(), 2).extend_pairs(pairs).finish();
+    Ok((values, query(&rest.parse().map_err(Problem::malformed)?)?))
 }
 
 /// For a route whose options are in its body, so that one put in the query is not ignored.

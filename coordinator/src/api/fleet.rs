@@ -6,11 +6,12 @@ use syncfleet_shared::{
     Stores,
     config::{DEFAULT_PROVIDER, UnknownName},
     observe::reports::{
-        self, AuditEntry, Limit, List, Obstacle, Provider, SyncFilter, SyncScope, Task, Worker,
+        self, AuditEntry, AuditFilter, List, Obstacle, Provider, SyncFilter, SyncScope, Task,
+        Worker,
     },
     operations,
 };
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
@@ -81,27 +82,16 @@ async fn list_obstacles(State(stores): State<Stores>) -> Json<List<Obstacle>> {
     Json(List::whole(reports::obstacles(&stores).await))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct AuditQuery {
-    /// The previous page's `next`.
-    #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
-    cursor: Option<i64>,
-    #[param(value_type = Option<i64>, minimum = 1, maximum = 200, default = 50)]
-    limit: Option<Limit>,
-}
-
 /// List manual runs, cancels, retries and pauses
 #[utoipa::path(
-    get, path = "/v1/audit", tag = "fleet", params(AuditQuery),
+    get, path = "/v1/audit", tag = "fleet", params(AuditFilter),
     responses((status = OK, description = "A page of entries, newest first", body = List<AuditEntry>)),
 )]
 async fn list_audit(
     State(stores): State<Stores>,
-    Query(AuditQuery { cursor, limit }): Query<AuditQuery>,
+    Query(filter): Query<AuditFilter>,
 ) -> Result<Json<List<AuditEntry>>, Problem> {
-    Ok(Json(reports::audit(&stores.postgres, cursor, limit.unwrap_or_default()).await?))
+    Ok(Json(reports::audit(&stores.postgres, &filter).await?))
 }
 
 #[derive(Deserialize, ToSchema)]

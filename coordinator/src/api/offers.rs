@@ -1,10 +1,11 @@
-//! Making and withdrawing the offers of a match.
+//! Making, listing and withdrawing offers, and the pairs whose outcome is unknown.
 
 use axum::{Json, extract::State, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use syncfleet_shared::{
     Stores,
+    observe::reports::{self, List, OfferFilter, OpenOffer, UnknownPair},
     operations::offers::{self, NewOffer},
     value::json,
 };
@@ -13,12 +14,17 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     body::{self, JsonBody},
-    extract::Path,
+    extract::{Actor, Path, Query},
     problem::Problem,
 };
 
 pub fn routes() -> OpenApiRouter<Stores> {
-    OpenApiRouter::new().routes(routes!(make_offer)).routes(routes!(withdraw_offer))
+    OpenApiRouter::new()
+        .routes(routes!(make_offer))
+        .routes(routes!(withdraw_offer))
+        .routes(routes!(list_offers))
+        .routes(routes!(list_unknown_pairs))
+        .routes(routes!(dismiss_pair))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -102,4 +108,49 @@ async fn withdraw_offer(
 ) -> Result<StatusCode, Problem> {
     offers::withdraw(&stores, &name, &side, &id).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// List the offers that wait for a partner
+#[utoipa::path(
+    get, path = "/v1/offers", tag = "offers", params(OfferFilter),
+    responses(
+        (status = OK, description = "A page of offers, oldest first", body = List<OpenOffer>),
+        (status = NOT_FOUND, description = "The config has no such match, and no offer does"),
+    ),
+)]
+async fn list_offers(
+    State(stores): State<Stores>,
+    Query(filter): Query<OfferFilter>,
+) -> Result<Json<List<OpenOffer>>, Problem> {
+    Ok(Json(offers::open_offers(&stores, &filter).await?))
+}
+
+/// List the pairs whose run did not succeed, but may have taken effect
+#[utoipa::path(
+    get, path = "/v1/unknown-pairs", tag = "offers", params(OfferFilter),
+    responses((status = OK, description = "A page of pairs, newest first", body = List<UnknownPair>)),
+)]
+async fn list_unknown_pairs(
+    State(stores): State<Stores>,
+    Query(filter): Query<OfferFilter>,
+) -> Result<Json<List<UnknownPair>>, Problem> {
+    Ok(Json(reports::unknown_pairs(&stores.postgres, &filter).await?))
+}
+
+/// Dismiss an unknown pair
+///
+/// Nothing is called, and no offer is requeued.
+#[utoipa::path(
+    delete, path = "/v1/unknown-pairs/{run_id}", tag = "offers", params(("run_id" = i64, Path)),
+    responses((status = NO_CONTENT, description = "It is off the list")),
+)]
+async fn dismiss_pair(
+    State(stores): State<Stores>,
+    Path(run): Path<i64>,
+    Actor(actor): Actor,
+) -> Result<StatusCode, Problem> {
+    match offers::dismiss(&stores, &[run], &actor).await? {
+        0 => Err(Problem::not_found(format!("run {run} is not that of an unknown pair"))),
+        _ => Ok(StatusCode::NO_CONTENT),
+    }
 }

@@ -3,7 +3,7 @@
 use axum::{
     Json,
     extract::State,
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, StatusCode, Uri, header},
     response::{IntoResponse, Response},
 };
 use jiff::Timestamp;
@@ -153,10 +153,13 @@ fn location(run: i64) -> [(header::HeaderName, String); 1] {
     get, path = "/v1/runs", tag = "runs", params(RunFilter),
     responses((status = OK, description = "A page of runs", body = List<Run>)),
 )]
-async fn list_runs(
-    State(stores): State<Stores>,
-    Query(filter): Query<RunFilter>,
-) -> Result<Json<List<Run>>, Problem> {
+async fn list_runs(State(stores): State<Stores>, uri: Uri) -> Result<Json<List<Run>>, Problem> {
+    let (params, filter) = extract::query_with_repeated(&uri, "param")?;
+    let param = params.iter().map(|param| param.parse()).collect::<Result<_, String>>();
+    let filter = RunFilter {
+        param: param.map_err(|cause| Problem::malformed(cause).at("param"))?,
+        ..filter
+    };
     Ok(Json(reports::runs(&stores.postgres, &filter).await?))
 }
 

@@ -5,13 +5,14 @@ use maud::html;
 use serde_json::Value;
 use syncfleet_shared::{
     Stores,
-    observe::reports::Limit,
+    observe::reports::{Limit, RunFilter},
     operations::{self, CallKey, NewRun, OperationError, Origin},
     value::json,
 };
 
 use super::{
-    Named, Refusal, Shown, Tone, extract::Order, layout::outcome, widgets::run_link, words,
+    Named, Refusal, Shown, Tone, extract::Order, layout::outcome, lists::Narrowing,
+    widgets::run_link, words,
 };
 use crate::api::{extract::Path, problem::Problem};
 
@@ -62,14 +63,27 @@ pub async fn cancel_selected(State(stores): State<Stores>, order: Order) -> Show
 
 pub async fn retry_task(State(stores): State<Stores>, name: Named<String>, order: Order) -> Shown {
     let Path(name) = name?;
-    let runs = operations::retry_task(&stores, &name, CallKey::Inherited, &order.actor).await?;
+    let only = Narrowing::of(&order.fields).filter()?;
+    let runs =
+        operations::retry_task(&stores, &name, &only, CallKey::Inherited, &order.actor).await?;
     done(&order, format!("Retried {} of {name}.", words::count(runs.len(), "failed run")))
 }
 
 pub async fn cancel_task(State(stores): State<Stores>, name: Named<String>, order: Order) -> Shown {
     let Path(name) = name?;
-    let runs = operations::cancel_task(&stores, &name, &order.actor).await?;
+    let runs = operations::cancel_task(&stores, &name, &RunFilter::default(), &order.actor).await?;
     done(&order, format!("Cancelled {} of {name}.", words::count(runs.len(), "run")))
+}
+
+pub async fn dismiss_pairs(State(stores): State<Stores>, order: Order) -> Shown {
+    let runs = selected(&order)?;
+    let dismissed = operations::offers::dismiss(&stores, &runs, &order.actor).await?;
+    let skipped = runs.len() - dismissed;
+    let message = html! {
+        "Dismissed " (words::count(dismissed, "pair")) "."
+        @if skipped > 0 { " Skipped " (skipped) ": already dismissed or retried." }
+    };
+    Ok(outcome(&order.session, if skipped == 0 { Tone::Good } else { Tone::Warn }, message))
 }
 
 pub async fn pause(State(stores): State<Stores>, order: Order) -> Shown {

@@ -7,6 +7,7 @@ mod actions;
 mod chart;
 mod extract;
 mod layout;
+mod lists;
 mod pages;
 mod routes;
 mod session;

@@ -36,6 +36,7 @@ pub fn router(stores: Stores, access: Arc<Access>) -> Router {
         .route("/resume", post(actions::resume))
         .route("/workers", get(pages::workers::show))
         .route("/offers", get(pages::offers::show))
+        .route("/offers/dismiss", post(actions::dismiss_pairs))
         .route("/audit", get(pages::audit::show))
         .route("/sign-in", get(sign_in::show).post(sign_in::submit))
         .route("/sign-out", post(sign_in::leave))

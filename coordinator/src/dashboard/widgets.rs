@@ -208,17 +208,6 @@ pub fn tabs(label: &str, tabs: impl IntoIterator<Item = (String, String, bool)>)
     }
 }
 
-/// Links to the first page, if this is another, and to the next.
-pub fn pager(path: &str, filters: &[(&str, &str)], is_first: bool, next: Option<&str>) -> Markup {
-    let from = |cursor| words::address(path, &[filters, &[("cursor", cursor)]].concat());
-    html! {
-        nav.pager aria-label="Pages" {
-            @if !is_first { a.button href=(from("")) { "First page" } }
-            @if let Some(next) = next { a.button rel="next" href=(from(next)) { "Next page" } }
-        }
-    }
-}
-
 pub fn csrf(session: &Session) -> Markup {
     html! { @if let Some(csrf) = &session.csrf { input type="hidden" name="csrf" value=(csrf); } }
 }

@@ -1,16 +1,7 @@
 //! Numbers, durations and addresses as text.
 
-pub use syncfleet_shared::model::failure::clipped;
+pub use syncfleet_shared::{model::failure::clipped, observe::reports::grouped as number};
 use url::form_urlencoded;
-
-/// Such as `1,204`.
-pub fn number(value: impl TryInto<u64>) -> String {
-    let mut digits = value.try_into().unwrap_or(0).to_string();
-    for at in (1..digits.len()).rev().skip(2).step_by(3) {
-        digits.insert(at, ',');
-    }
-    digits
-}
 
 /// Usage can be a count of tokens or a fraction of a cent.
 pub fn amount(value: f64) -> String {

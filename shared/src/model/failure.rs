@@ -42,6 +42,25 @@ pub enum Category {
 }
 
 impl Category {
+    #[doc(hidden)]
+    pub const ALL: [Self; 15] = [
+        Self::Timeout,
+        Self::Network,
+        Self::Server,
+        Self::InvalidResponse,
+        Self::RateLimited,
+        Self::Quota,
+        Self::Transient,
+        Self::InvalidResult,
+        Self::Auth,
+        Self::Request,
+        Self::Write,
+        Self::Deadline,
+        Self::Handler,
+        Self::Lost,
+        Self::Cancelled,
+    ];
+
     /// The name used in the config, the API and the history.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -72,6 +91,16 @@ impl Category {
     pub fn is_retryable(self) -> bool {
         self.counts_for_breaker()
             || matches!(self, Self::RateLimited | Self::Quota | Self::Transient | Self::Deadline)
+    }
+}
+
+impl std::str::FromStr for Category {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        Self::ALL.into_iter().find(|category| category.as_str() == name).ok_or_else(|| {
+            format!("`{name}` is not a category: {}", Self::ALL.map(Self::as_str).join(", "))
+        })
     }
 }
 

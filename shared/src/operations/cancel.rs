@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     StoreError, Stores,
-    store::postgres::{Tx, audit, cancel},
+    store::postgres::{Tx, audit, cancel, reports::RunFilter},
 };
 
 /// Cancels a run. One that is already cancelled, or being cancelled, is no error.
@@ -25,10 +25,17 @@ pub async fn cancel(stores: &Stores, run: i64, actor: &str) -> Result<()> {
 }
 
 /// Cancels the runs that a task has open now, known to this config or not. Returns their ids.
-pub async fn cancel_task(stores: &Stores, task: &str, actor: &str) -> Result<Vec<i64>> {
-    let open = cancel::open_runs(&stores.postgres, task).await?;
+pub async fn cancel_task(
+    stores: &Stores,
+    task: &str,
+    only: &RunFilter,
+    actor: &str,
+) -> Result<Vec<i64>> {
+    let open = cancel::open_runs(&stores.postgres, task, only).await?;
     let mut cancelled = each_run::many(stores, &Cancel { task, actor }, &open).await?;
-    if let Err(unknown) = stores.config.task(task) {
+    if let Err(unknown) = stores.config.task(task)
+        && !only.narrows_a_task()
+    {
         // A mistyped task has no worker to find out that it has no `on_failure` either.
         if cancel::unserved_on_failure(&stores.postgres, task).await? == 0 && open.is_empty() {
             return Err(OperationError::NotFound(unknown.to_string()));

@@ -1,11 +1,14 @@
-//! Making, withdrawing and listing the offers of a `[match]`.
+//! Making, withdrawing and listing the offers of a `[match]`, and dismissing its unknown pairs.
 
 use super::{OperationError, Result};
-pub use crate::store::postgres::offers::{NewOffer, OpenOffer};
+pub use crate::store::postgres::offers::NewOffer;
 use crate::{
     Stores,
     config::{Match, UnknownName},
-    store::postgres::{PostgresError, offers},
+    store::postgres::{
+        PostgresError, audit, offers,
+        reports::{self, List, OfferFilter, OpenOffer},
+    },
 };
 
 /// Says whether the offer is new. One whose id is already open or paired changes nothing.
@@ -32,15 +35,29 @@ pub async fn withdraw(stores: &Stores, name: &str, side: &str, id: &str) -> Resu
     }
 }
 
-/// A match's waiting offers, oldest first, from after the place `after`.
-pub async fn open_offers(
-    stores: &Stores,
-    name: &str,
-    after: i64,
-    limit: i64,
-) -> Result<Vec<OpenOffer>> {
-    find(stores, name)?;
-    Ok(offers::open(&stores.postgres, name, after, limit).await?)
+/// The waiting offers, oldest first.
+pub async fn open_offers(stores: &Stores, filter: &OfferFilter) -> Result<List<OpenOffer>> {
+    let offers = reports::open_offers(&stores.postgres, filter).await?;
+    // Offers can be made for a match that this config lacks, and must be found.
+    if let Some(name) = filter.name.as_ref().filter(|_| offers.total == 0) {
+        find(stores, name)?;
+    }
+    Ok(offers)
+}
+
+/// Ends the doubt about the pairs of these runs, and returns how many were in doubt. Their offers
+/// stay used, since only the provider knows whether a call took effect.
+pub async fn dismiss(stores: &Stores, runs: &[i64], actor: &str) -> Result<usize> {
+    let mut tx = stores.postgres.begin().await?;
+    let dismissed = async {
+        let pairs = offers::dismiss(&mut tx, runs).await?;
+        for (run, name) in &pairs {
+            audit::record(&mut tx, actor, "dismiss", name, &[*run]).await?;
+        }
+        Ok(pairs.len())
+    };
+    let dismissed = dismissed.await;
+    Ok(tx.conclude(dismissed).await?)
 }
 
 fn find<'s>(stores: &'s Stores, name: &str) -> Result<&'s Match> {

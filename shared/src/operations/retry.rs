@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Stores,
-    store::postgres::{Tx, audit, retry},
+    store::postgres::{Tx, audit, reports::RunFilter, retry},
 };
 
 /// Which `Idempotency-Key` an action's new run sends. A sync's always has its own.
@@ -34,11 +34,12 @@ pub async fn retry(stores: &Stores, run: i64, key: CallKey, actor: &str) -> Resu
 pub async fn retry_task(
     stores: &Stores,
     task: &str,
+    only: &RunFilter,
     key: CallKey,
     actor: &str,
 ) -> Result<Vec<(i64, i64)>> {
     stores.config.task(task).map_err(|error| OperationError::NotFound(error.to_string()))?;
-    let failed = retry::failed_runs(&stores.postgres, task).await?;
+    let failed = retry::failed_runs(&stores.postgres, task, only).await?;
     each_run::many(stores, &Retry { key, actor, skips_refused: true }, &failed).await
 }
 

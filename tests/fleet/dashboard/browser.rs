@@ -101,7 +101,7 @@ async fn updates_leave_alone_what_is_typed_selected_or_ticked_and_say_when_they_
     let mut browser = sign_in(&coordinator, "/runs").await;
     let listed = |run| format!("document.getElementById('run-{run}')");
 
-    browser.click("[name=scope]", "").await;
+    browser.click("[name=search]", "").await;
     browser.type_text("half a tho").await;
     let first = fleet.run("send", &[]).await;
     browser.until(&listed(first)).await;

@@ -3,6 +3,7 @@
 mod base_path;
 mod browser;
 mod chromium;
+mod lists;
 mod pages;
 mod sessions;
 

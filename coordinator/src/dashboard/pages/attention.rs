@@ -7,7 +7,7 @@ use syncfleet_shared::{
     observe::reports::{
         self, FailedAction, Obstacle, Provider, Reason, SyncFilter, SyncScope, Task,
     },
-    store::postgres::{PostgresError, offers},
+    store::postgres::PostgresError,
 };
 
 use super::{provider, syncs};
@@ -36,6 +36,7 @@ struct Concern {
 
 impl Attention {
     pub async fn read(stores: &Stores) -> Result<Self, PostgresError> {
+        let pairs = reports::OfferFilter::default();
         let troubled = SyncFilter { troubled: true, ..SyncFilter::default() };
         let (obstacles, standing, tasks, mut scopes, failed_actions, uncertain) = tokio::try_join!(
             async { Ok(reports::obstacles(stores).await) },
@@ -43,7 +44,7 @@ impl Attention {
             reports::tasks(stores),
             reports::syncs(stores, &troubled),
             reports::failed_actions(&stores.postgres),
-            offers::uncertain(&stores.postgres, 1),
+            reports::unknown_pairs(&stores.postgres, &pairs),
         )?;
         // A sync that has yet to have its first outcome is not late.
         scopes.items.retain(|sync| {
@@ -52,7 +53,7 @@ impl Attention {
         scopes.items.sort_by_key(|sync| (sync.status != "failed", sync.last_success_at));
         let more_scopes = scopes.items.len() > MOST_SCOPES || scopes.next.is_some();
         scopes.items.truncate(MOST_SCOPES);
-        let (workers, uncertain_pairs) = (standing.workers.len(), !uncertain.is_empty());
+        let (workers, uncertain_pairs) = (standing.workers.len(), uncertain.total > 0);
         let scopes = scopes.items;
         Ok(Self { workers, obstacles, tasks, scopes, more_scopes, failed_actions, uncertain_pairs })
     }

@@ -5,23 +5,41 @@ use maud::html;
 use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
-    observe::reports::{self, Limit},
+    observe::reports::{self, AuditFilter},
 };
 
-use crate::dashboard::{Asked, Session, Shown, page, widgets, words};
+use crate::dashboard::{Asked, Session, Shown, given, lists, page, widgets, words};
 
-#[derive(Deserialize)]
+const OPERATIONS: [&str; 7] =
+    ["run", "cancel", "retry", "pause", "resume", "clear_hold", "dismiss"];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct Filters {
+    operation: String,
+    search: String,
     cursor: Option<i64>,
 }
 
 pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<Filters>) -> Shown {
-    let Filters { cursor } = asked?.0;
-    let entries = reports::audit(&stores.postgres, cursor, Limit::default()).await?;
+    let Filters { operation, search, cursor } = asked?.0;
+    let filter = AuditFilter {
+        operation: given(&operation),
+        search: given(&search),
+        cursor,
+        ..Default::default()
+    };
+    let entries = reports::audit(&stores.postgres, &filter).await?;
+    let choice = lists::choice("operation", "All operations", OPERATIONS, &operation);
     let zone = &stores.config.fleet.timezone;
     let content = html! {
-        div.heading { h1 { "Audit log" } }
-        @if entries.items.is_empty() {
+        div.heading {
+            h1 { "Audit log" (lists::total(&entries, "change")) }
+            (lists::filters("/audit", &[], &search, "Run id, name or actor", choice))
+        }
+        @if entries.items.is_empty() && (filter.operation.is_some() || filter.search.is_some()) {
+            (widgets::empty("No change matches", html! { a href="/audit" { "Show all changes" } }))
+        } @else if entries.items.is_empty() {
             (widgets::empty("Nothing was done by hand", html! { "Manual runs, cancels, retries and pauses are listed here." }))
         } @else {
             table.card {
@@ -40,7 +58,7 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<F
                 } }
             }
         }
-        (widgets::pager("/audit", &[], cursor.is_none(), entries.next.as_deref()))
+        (lists::pager("/audit", &[("operation", &operation), ("search", &search)], "cursor", cursor.is_none(), &entries))
     };
     Ok(page(&session, "Audit", "Audit log", content))
 }

@@ -6,47 +6,65 @@ use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
     config::Config,
+    model::failure::Category,
     observe::reports::{self, Run, RunFilter, RunState},
     store::clock,
 };
 
-use crate::dashboard::{Asked, Button, Session, Shown, given, page, widgets, words};
+use crate::dashboard::{
+    Asked, Button, Session, Shown, given,
+    lists::{self, Narrowing},
+    page, widgets, words,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Filters {
     task: String,
-    scope: String,
     state: Option<RunState>,
     cursor: Option<i64>,
 }
 
-pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<Filters>) -> Shown {
-    let Filters { task, scope, state, cursor } = asked?.0;
-    let filter = RunFilter {
-        task: given(&task),
-        scope: given(&scope),
-        state,
-        cursor,
-        ..RunFilter::default()
-    };
+pub async fn show(
+    session: Session,
+    State(stores): State<Stores>,
+    asked: Asked<Filters>,
+    narrowing: Asked<Narrowing>,
+) -> Shown {
+    let (Filters { task, state, cursor }, narrowing) = (asked?.0, narrowing?.0);
+    let filter = RunFilter { task: given(&task), state, cursor, ..narrowing.filter()? };
     let runs = reports::runs(&stores.postgres, &filter).await?;
+    // A small number may be a param of many newer runs.
+    let unlisted = filter.searched_id().filter(|id| runs.items.iter().all(|run| run.id != *id));
+    let named = reports::runs_by_id(&stores.postgres, unlisted.as_slice()).await?.pop();
 
     let query = |state: Option<RunState>| {
-        [("task", task.as_str()), ("scope", &scope), ("state", state.map_or("", RunState::as_str))]
+        let own = [("task", task.as_str()), ("state", state.map_or("", RunState::as_str))];
+        [&own[..], &narrowing.fields()].concat()
     };
     let tab = |only: Option<RunState>| {
         let name = words::capitalized(&only.map_or("all", RunState::as_str).replace('_', " "));
         (name, words::address("/runs", &query(only)), only == state)
     };
-    let is_filtered = filter.task.is_some() || filter.scope.is_some() || state.is_some();
+    let is_filtered = filter.task.is_some() || state.is_some() || filter.narrows_a_task();
     let content = html! {
-        div.heading { h1 { "Runs" } (filters(&stores.config, &filter)) }
+        div.heading {
+            h1 { "Runs" (lists::total(&runs, "run")) }
+            (filters(&stores.config, &task, state, &narrowing))
+        }
+        @if let Some(scope) = &filter.scope {
+            @let others = Vec::from_iter(query(state).into_iter().filter(|(name, _)| *name != "scope"));
+            p #of-scope { "Of the scope " code { (scope) } ". " a href=(words::address("/runs", &others)) { "Show all scopes" } }
+        }
+        @if let Some(run) = named {
+            p #named { "Run " (widgets::run_link(run.id)) " of " b { (words::clipped(&run.task, 100)) } " has that id." }
+        }
         div.heading {
             (widgets::tabs("State", [None].into_iter().chain(RunState::ALL.map(Some)).map(tab)))
             div.actions {
-                @if let Some(task) = filter.task.as_ref().filter(|_| filter.scope.is_none()) {
-                    @if state == Some(RunState::Failed) { (Button::retry_all(&session, task)) }
+                @if filter.task.is_some() && state == Some(RunState::Failed) {
+                    @if filter.narrows_a_task() { (retry_matching(&session, &task, &narrowing)) }
+                    @else { (Button::retry_all(&session, &task)) }
                 }
                 @if session.can_write() && !runs.items.is_empty() {
                     form #selected method="post" action="/runs/retry" {
@@ -64,26 +82,26 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<F
         } @else {
             (widgets::empty("No runs yet", html! { "Start one from " a href="/tasks" { "Tasks" } ", or wait for a schedule." }))
         }
-        (widgets::pager("/runs", &query(state), cursor.is_none(), runs.next.as_deref()))
+        (lists::pager("/runs", &query(state), "cursor", cursor.is_none(), &runs))
     };
     Ok(page(&session, "Runs", "Runs", content))
 }
 
-fn filters(config: &Config, filter: &RunFilter) -> Markup {
-    let unknown = filter.task.iter().filter(|task| !config.tasks.contains_key(*task));
-    html! {
-        form #filters action="/runs" {
-            select name="task" aria-label="Task" {
-                option value="" { "All tasks" }
-                @for task in config.tasks.keys().chain(unknown) {
-                    option value=(task) selected[filter.task.as_ref() == Some(task)] { (task) }
-                }
-            }
-            input name="scope" type="search" aria-label="Scope" placeholder="Scope" title="A whole scope, such as teams:league=39" value=[&filter.scope];
-            @if let Some(state) = filter.state { input type="hidden" name="state" value=(state); }
-            button { "Filter" }
-        }
-    }
+fn filters(config: &Config, task: &str, state: Option<RunState>, narrowing: &Narrowing) -> Markup {
+    let Narrowing { scope, search, category, since } = narrowing;
+    let choices = html! {
+        (lists::choice("task", "All tasks", config.tasks.keys().map(String::as_str), task))
+        (lists::choice("category", "Any error", Category::ALL.map(Category::as_str), category))
+        (lists::choice("since", "Any age", ["1h", "24h", "7d"], since))
+    };
+    let kept = [("scope", scope.as_str()), ("state", state.map_or("", RunState::as_str))];
+    lists::filters("/runs", &kept, search, "Id, idempotency key, name=value or value", choices)
+}
+
+fn retry_matching(session: &Session, task: &str, narrowing: &Narrowing) -> Markup {
+    let button = Button::new(session, "Retry all that match", words::task_address(task, "/retry"))
+        .asking(format!("Retry every failed run of {task} that matches and has not been retried?"));
+    html! { (narrowing.fields().into_iter().fold(button, |button, (name, value)| button.with(name, value))) }
 }
 
 /// With `ticks`, its rows can be selected for the form `selected`.

@@ -5,43 +5,63 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
-    config::Config,
-    observe::reports::{self, Provider, SyncFilter, SyncScope},
+    config::{Config, Kind},
+    observe::reports::{self, Provider, SyncFilter, SyncScope, SyncStatus},
     value::json,
 };
 
 use super::provider;
-use crate::dashboard::{Asked, Button, Session, Shown, Tone, given, page, widgets, words};
+use crate::dashboard::{Asked, Button, Session, Shown, Tone, given, lists, page, widgets, words};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Filters {
     task: String,
+    status: Option<SyncStatus>,
     troubled: bool,
+    search: String,
     cursor: String,
 }
 
 pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<Filters>) -> Shown {
-    let Filters { task, troubled, cursor } = asked?.0;
+    let Filters { task, status, troubled, search, cursor } = asked?.0;
     let filter = SyncFilter {
         task: given(&task),
+        status,
         troubled,
+        search: given(&search),
         cursor: given(&cursor),
         ..SyncFilter::default()
     };
     let (syncs, providers) =
         tokio::try_join!(reports::syncs(&stores, &filter), reports::providers(&stores))?;
 
-    let query =
-        |troubled| [("task", task.as_str()), ("troubled", if troubled { "true" } else { "" })];
-    let tab = |(name, only): (&str, bool)| {
-        (name.to_owned(), words::address("/syncs", &query(only)), only == troubled)
+    let of_tab = |(status, troubled): (Option<SyncStatus>, bool)| {
+        [
+            ("status", status.map_or("", SyncStatus::as_str)),
+            ("troubled", if troubled { "true" } else { "" }),
+        ]
     };
+    let query = |tab| [of_tab(tab), [("task", task.as_str()), ("search", &search)]].concat();
+    let current = (status, troubled);
+    let tab = |(name, tab): (&str, _)| {
+        (
+            words::capitalized(&name.replace('_', " ")),
+            words::address("/syncs", &query(tab)),
+            tab == current,
+        )
+    };
+    let tabs = [("all", (None, false)), ("stale or failing", (None, true))].into_iter();
+    let tabs = tabs.chain(SyncStatus::ALL.map(|status| (status.as_str(), (Some(status), false))));
+    let configured = stores.config.tasks.values().filter(|task| task.kind == Kind::Sync);
+    let choice =
+        lists::choice("task", "All syncs", configured.map(|task| task.name.as_str()), &task);
     let content = html! {
         div.heading {
-            h1 { "Syncs" @if !task.is_empty() { " of " (widgets::task_link(&task)) } }
-            (widgets::tabs("Status", [("All", false), ("Stale or failing", true)].map(tab)))
+            h1 { "Syncs" (lists::total(&syncs, "scope")) }
+            (lists::filters("/syncs", &of_tab(current), &search, "Part of a scope", choice))
         }
+        (widgets::tabs("Status", tabs.map(tab)))
         @if !syncs.items.is_empty() {
             table.card {
                 thead { tr {
@@ -50,12 +70,14 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<F
                 } }
                 tbody { @for sync in &syncs.items { (row(&session, &stores.config, &providers, sync)) } }
             }
+        } @else if filter.search.is_some() || status.is_some() {
+            (widgets::empty("No scope matches", html! { a href="/syncs" { "Show all syncs" } }))
         } @else if troubled {
-            (widgets::empty("Nothing is stale or failing", html! { "Each scope has had a recent success." }))
+            (widgets::empty("Nothing is stale or failing", html! { "Each scope that has had an outcome has had a recent success." }))
         } @else {
             (widgets::empty("No syncs", html! { "Each " code { "[sync.NAME]" } " of the config is listed here." }))
         }
-        (widgets::pager("/syncs", &query(troubled), cursor.is_empty(), syncs.next.as_deref()))
+        (lists::pager("/syncs", &query(current), "cursor", cursor.is_empty(), &syncs))
     };
     Ok(page(&session, "Syncs", "Syncs", content))
 }

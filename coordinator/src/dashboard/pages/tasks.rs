@@ -12,25 +12,35 @@ use syncfleet_shared::{
 
 use super::runs;
 use crate::api::problem::Problem;
-use crate::dashboard::{Button, Named, Session, Shown, Tone, page, widgets, words};
+use crate::dashboard::{
+    Asked, Button, Named, Session, Shown, Tone,
+    lists::{self, Browsing},
+    page, widgets, words,
+};
 
 const LATEST_RUNS: i64 = 10;
 
-pub async fn list(session: Session, State(stores): State<Stores>) -> Shown {
-    let tasks = reports::tasks(&stores).await?;
+pub async fn list(session: Session, State(stores): State<Stores>, asked: Asked<Browsing>) -> Shown {
+    let (browsing, all) = (asked?.0, reports::tasks(&stores).await?);
+    let has_none = all.is_empty();
+    let tasks = browsing
+        .page(all, |it| format!("{} {}", it.name, it.provider.as_deref().unwrap_or_default()));
     let content = html! {
-        div.heading { h1 { "Tasks" } }
-        @if tasks.is_empty() {
+        div.heading { h1 { "Tasks" (lists::total(&tasks, "task")) } (browsing.filters("/tasks", "Name or provider")) }
+        @if has_none {
             (widgets::empty("No tasks", html! { "The config has no sync and no action." }))
+        } @else if tasks.items.is_empty() {
+            (widgets::empty("No task matches", html! { a href="/tasks" { "Show all tasks" } }))
         } @else {
             table.card {
                 thead { tr {
                     th { "Task" } th { "Kind" } th { "Provider" } th { "Schedule" } th { "Next tick" }
                     th.figure { "Open jobs" } th.figure { "Workers" } td {}
                 } }
-                tbody { @for task in &tasks { (row(&session, task)) } }
+                tbody { @for task in &tasks.items { (row(&session, task)) } }
             }
         }
+        (browsing.pager("/tasks", &tasks))
     };
     Ok(page(&session, "Tasks", "Tasks", content))
 }

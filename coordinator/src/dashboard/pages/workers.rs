@@ -7,22 +7,33 @@ use syncfleet_shared::{
     observe::reports::{self, Lease, Worker},
 };
 
-use crate::dashboard::{Session, Shown, Tone, page, widgets, words};
+use crate::dashboard::{
+    Asked, Session, Shown, Tone,
+    lists::{self, Browsing},
+    page, widgets, words,
+};
 
 /// For each worker. The oldest are the ones worth a look.
 const MOST_LEASES: usize = 20;
 
-pub async fn show(session: Session, State(stores): State<Stores>) -> Shown {
-    let workers = reports::workers(&stores).await?;
+pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<Browsing>) -> Shown {
+    let (browsing, all) = (asked?.0, reports::workers(&stores).await?);
+    let none_is_alive = all.is_empty();
+    let workers =
+        browsing.page(all, |it| format!("{} {} {}", it.id, it.config_hash, it.tasks.join(" ")));
     let content = html! {
         div.heading {
-            h1 { "Workers" }
-            p.muted { "This coordinator has config " code { (stores.config.hash) } }
+            h1 { "Workers" (lists::total(&workers, "worker")) }
+            (browsing.filters("/workers", "Name, config or task"))
         }
-        @for worker in &workers { (card(worker, &stores.config.hash)) }
-        @if workers.is_empty() {
+        p.muted { "This coordinator has config " code { (stores.config.hash) } }
+        @for worker in &workers.items { (card(worker, &stores.config.hash)) }
+        @if none_is_alive {
             (widgets::empty("No worker is alive", html! { "Start one with " code { "syncfleet worker" } "." }))
+        } @else if workers.items.is_empty() {
+            (widgets::empty("No worker matches", html! { a href="/workers" { "Show all workers" } }))
         }
+        (browsing.pager("/workers", &workers))
     };
     Ok(page(&session, "Workers", "Workers", content))
 }

@@ -20,7 +20,7 @@ pub async fn syncs(stores: &Stores, filter: &SyncFilter) -> Result<List<SyncScop
     let config = &stores.config;
     let mut syncs = scopes(&stores.postgres, config, filter).await?;
     let now = clock::now();
-    for sync in &mut syncs {
+    for sync in &mut syncs.items {
         let Some(task) = config.tasks.get(&sync.task) else { continue };
         let is_fresh = |Time(success)| {
             now < success || now.duration_since(success).unsigned_abs() <= task.stale_after
@@ -28,7 +28,7 @@ pub async fn syncs(stores: &Stores, filter: &SyncFilter) -> Result<List<SyncScop
         sync.stale = !sync.last_success_at.is_some_and(is_fresh);
         sync.next_tick_at = next_tick(config, task, &sync.scope, now).map(Time);
     }
-    Ok(List::page(syncs, filter.limit, |sync| sync.scope.clone()))
+    Ok(syncs)
 }
 
 /// A schedule with a `when` may supply any params, so it counts for every scope.

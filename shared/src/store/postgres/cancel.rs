@@ -1,6 +1,8 @@
 //! Cancelling runs, and ending the jobs that they leave waiting.
 
-use super::{Postgres, Result, Tx, column, locks, query};
+use sqlx::AssertSqlSafe;
+
+use super::{Postgres, Result, Tx, column, locks, query, reports::RunFilter};
 
 #[derive(sqlx::FromRow)]
 pub struct Target {
@@ -14,11 +16,15 @@ pub async fn target(postgres: &Postgres, run: i64) -> Result<Option<Target>> {
 }
 
 /// Newest first, so that a follower does not take the turn of the run cancelled before it.
-pub async fn open_runs(postgres: &Postgres, task: &str) -> Result<Vec<i64>> {
-    let sql = "select id from syncfleet.jobs
-               where task = $1 and outcome is null and (routed or not routed) and run_id is null and stop is null
-               order by id desc";
-    postgres.fetch(|| query!(sql, task)).await.map(column)
+pub async fn open_runs(postgres: &Postgres, task: &str, only: &RunFilter) -> Result<Vec<i64>> {
+    let only = only.condition();
+    let sql = format!(
+        "select id from syncfleet.jobs job
+         where task = $1 and outcome is null and (routed or not routed) and run_id is null and stop is null and {}
+         order by id desc",
+        only.sql
+    );
+    postgres.fetch(|| query!(AssertSqlSafe(sql.as_str()), task, &only.values)).await.map(column)
 }
 
 /// Each run that was still open, with the jobs that cancelling it changed.

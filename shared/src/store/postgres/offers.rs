@@ -1,9 +1,8 @@
 //! The offers of a `[match]`, and their pairs.
 
-use serde_json::{Value, value::RawValue};
-use sqlx::FromRow;
+use serde_json::Value;
 
-use super::{Postgres, Result, query};
+use super::{Postgres, Result, Tx, query};
 use crate::{config::Match, value::json};
 
 /// These two bound a transaction, and so how long a `withdraw` can wait for it.
@@ -15,30 +14,6 @@ pub struct NewOffer {
     pub side: String,
     pub id: String,
     pub data: Value,
-}
-
-#[derive(Debug, FromRow)]
-pub struct OpenOffer {
-    /// Lower is older.
-    pub place: i64,
-    pub group: String,
-    pub side: String,
-    pub id: String,
-    #[sqlx(json)]
-    pub data: Box<RawValue>,
-    pub created_at: String,
-}
-
-/// An offer whose pair's run may have taken effect, although it did not succeed.
-#[derive(Debug, FromRow)]
-pub struct UncertainOffer {
-    /// The run to look into or to retry. Both offers of a pair have the same.
-    pub run_id: i64,
-    pub match_name: String,
-    pub group: String,
-    pub side: String,
-    pub id: String,
-    pub ended_at: String,
 }
 
 /// Says whether the offer is new.
@@ -65,26 +40,11 @@ pub async fn withdraw(
     Ok(if now { Some(true) } else { before })
 }
 
-pub async fn open(
-    postgres: &Postgres,
-    name: &str,
-    after: i64,
-    limit: i64,
-) -> Result<Vec<OpenOffer>> {
-    let sql = "
-        select place, group_name as group, side, id, data, syncfleet.rfc3339(created_at) as created_at
-        from syncfleet.offers where match = $1 and state = 'open' and place > $2 order by place limit $3";
-    postgres.fetch(|| query!(sql, name, after, limit)).await
-}
-
-/// The offers of the latest `limit` uncertain pairs, of every match, that no retry is settling.
-pub async fn uncertain(postgres: &Postgres, limit: i64) -> Result<Vec<UncertainOffer>> {
-    let sql = "
-        select run_id, match as match_name, group_name as group, side, offer.id, syncfleet.rfc3339(pair.ended_at) as ended_at
-        from (select * from syncfleet.pairs where uncertain order by id desc limit $1) pair
-        join syncfleet.offers offer on place in (first_place, second_place)
-        order by pair.id desc, place = second_place";
-    postgres.fetch(|| query!(sql, limit)).await
+/// Takes the pairs of these runs off the list of unknown ones. Returns the run and the match of each that was on it.
+pub async fn dismiss(tx: &mut Tx, runs: &[i64]) -> Result<Vec<(i64, String)>> {
+    let sql = "update syncfleet.pairs set uncertain = false from syncfleet.offers
+               where run_id = any($1) and uncertain and place = first_place returning run_id, match";
+    tx.fetch(query!(sql, runs)).await
 }
 
 /// Pairs offers in the next batch of groups. Returns each group, with the offers that it handled.

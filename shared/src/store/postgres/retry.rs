@@ -1,6 +1,8 @@
 //! Starting a new run from one that failed.
 
-use super::{Postgres, Result, Tx, column, query};
+use sqlx::AssertSqlSafe;
+
+use super::{Postgres, Result, Tx, column, query, reports::RunFilter};
 
 #[derive(sqlx::FromRow)]
 pub struct Retried {
@@ -17,14 +19,17 @@ pub async fn run(tx: &mut Tx, run: i64) -> Result<Retried> {
     tx.fetch_one(query!(sql, run)).await
 }
 
-pub async fn failed_runs(postgres: &Postgres, task: &str) -> Result<Vec<i64>> {
-    let sql = "
-        select id from syncfleet.jobs run
-        where outcome = 'failed' and run_id is null and task = $1
-          and not exists (select from syncfleet.jobs where retry_of = run.id)
-          and (scope is null or id = (select max(run_id) from syncfleet.failures where scope = run.scope))
-        order by scope collate \"C\", id";
-    postgres.fetch(|| query!(sql, task)).await.map(column)
+pub async fn failed_runs(postgres: &Postgres, task: &str, only: &RunFilter) -> Result<Vec<i64>> {
+    let only = only.condition();
+    let sql = format!(
+        "select id from syncfleet.jobs job
+        where outcome = 'failed' and run_id is null and task = $1 and {}
+          and not exists (select from syncfleet.jobs where retry_of = job.id)
+          and (scope is null or id = (select max(run_id) from syncfleet.failures where scope = job.scope))
+        order by scope collate \"C\", id",
+        only.sql
+    );
+    postgres.fetch(|| query!(AssertSqlSafe(sql.as_str()), task, &only.values)).await.map(column)
 }
 
 pub async fn renew_key(tx: &mut Tx, run: i64) -> Result<()> {

@@ -1,9 +1,10 @@
 //! Who did what by hand.
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use sqlx::AssertSqlSafe;
+use utoipa::{IntoParams, ToSchema};
 
-use super::{Limit, List, Time, read};
+use super::{Limit, List, Time, read, values::run_id};
 use crate::store::postgres::{Postgres, Result, query};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -12,22 +13,39 @@ pub struct AuditEntry {
     pub at: Time,
     /// Such as `cli:ada` or `api:10.0.0.7`.
     pub actor: String,
-    /// `run`, `cancel`, `retry`, `pause`, `resume` or `clear_hold`.
+    /// `run`, `cancel`, `retry`, `pause`, `resume`, `clear_hold` or `dismiss`.
     pub operation: String,
-    /// The task or the provider.
+    /// The task, the provider or the match.
     pub name: String,
     /// For `retry`, the new run.
     pub run_id: Option<i64>,
 }
 
-/// Newest first, from below the id `cursor`.
-pub async fn audit(
-    postgres: &Postgres,
-    cursor: Option<i64>,
-    limit: Limit,
-) -> Result<List<AuditEntry>> {
-    let sql = "select to_json(audit) from syncfleet.audit where id < $1 order by id desc limit $2";
-    let query = query!(sql, cursor.unwrap_or(i64::MAX), limit.and_one());
-    let entries = read::json(postgres, query).await?;
-    Ok(List::page(entries, limit, |entry: &AuditEntry| entry.id.to_string()))
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct AuditFilter {
+    /// Such as `cancel`.
+    pub operation: Option<String>,
+    /// A run's id, or part of an actor or a name, in any case.
+    pub search: Option<String>,
+    /// The previous page's `next`.
+    #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
+    pub cursor: Option<i64>,
+    #[param(value_type = Option<i64>, minimum = 1, maximum = 200, default = 50)]
+    pub limit: Limit,
+}
+
+/// Newest first.
+pub async fn audit(postgres: &Postgres, filter: &AuditFilter) -> Result<List<AuditEntry>> {
+    let rows = format!(
+        "select * from syncfleet.audit
+         where ($3::text is null or operation = $3) and ($4::text is null or run_id = $5 or {})",
+        read::contains("actor || ' ' || name", "$4")
+    );
+    let sql = read::counted_page(&rows, "id < $1 order by id desc limit $2");
+    let (cursor, limit) = (filter.cursor.unwrap_or(i64::MAX), filter.limit.and_one());
+    let run = filter.search.as_deref().and_then(run_id);
+    let query = query!(AssertSqlSafe(sql), cursor, limit, &filter.operation, &filter.search, run);
+    read::page(postgres, query, filter.limit, |entry: &AuditEntry| entry.id.to_string()).await
 }

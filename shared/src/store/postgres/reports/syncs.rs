@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use sqlx::AssertSqlSafe;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Cause, ExactJson, Limit, Time, read};
+use super::{Cause, ExactJson, Limit, List, Time, Total, read};
 use crate::{
     config::{Config, Kind},
     store::postgres::{Postgres, Result, query},
@@ -49,63 +50,133 @@ pub struct FailedKey {
     pub failed_at: Time,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SyncStatus {
+    Failed,
+    RetryPending,
+    NeverSynced,
+    Ok,
+}
+
+impl SyncStatus {
+    pub const ALL: [Self; 4] = [Self::Failed, Self::RetryPending, Self::NeverSynced, Self::Ok];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::RetryPending => "retry_pending",
+            Self::NeverSynced => "never_synced",
+            Self::Ok => "ok",
+        }
+    }
+
+    /// The condition on a row of `scopes`. The view is asked only about a failing one, since it costs a lookup.
+    fn condition(self) -> String {
+        match self {
+            Self::NeverSynced => format!("not {FAILING} and not {HAS_OUTCOME}"),
+            Self::Ok => format!("not {FAILING} and {HAS_OUTCOME}"),
+            _ => format!(
+                "case when {FAILING} then (select status from syncfleet.scope_status known where known.scope = stored.scope) = '{}' end",
+                self.as_str()
+            ),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct SyncFilter {
     pub task: Option<String>,
-    /// Only scopes that are stale or have a failed key.
-    #[serde(skip)]
+    #[param(inline)]
+    pub status: Option<SyncStatus>,
+    /// Only the scopes that need attention: they have a failed key, or have had an outcome and are stale.
+    #[param(required = false)]
     pub troubled: bool,
+    /// Part of the scope or of its params, in any case.
+    pub search: Option<String>,
+    /// Failing scopes first, then the stalest. Such a list has only its first page.
+    #[serde(skip)]
+    pub worst_first: bool,
     /// The previous page's `next`.
     pub cursor: Option<String>,
     #[param(value_type = Option<i64>, minimum = 1, maximum = 200, default = 50)]
     pub limit: Limit,
 }
 
-const SYNCS: &str = "
-    with page as materialized (
-        select * from (
-            (select scope, task, params from syncfleet.scopes
-             where scope > $2 and ($1::text is null or task = $1)
-               and ($5::jsonb is null or scope in (select scope from syncfleet.failures)
-                    or coalesce(last_success_at, '-infinity') < now() - ($5 ->> task)::float8 * interval '1 second')
-             order by scope limit $3)
-            union all
-            select scope, task, params::jsonb
-            from jsonb_to_recordset($4::jsonb) expected (scope text, task text, params text, scheduled boolean)
-            where scope > $2 and ($1::text is null or task = $1)
-              and not exists (select from syncfleet.scopes where scope = expected.scope)
-              and (scheduled or task not in (select task from syncfleet.scopes group by task))
-        ) known order by scope limit $3
-    )
-    select to_json(sync) from (
-        select page.*, coalesce(status, 'never_synced') as status,
-               last_success_at, last_failure_at, last_run_id, next_retry_at,
-               coalesce(slot_run, (
-                   select coalesce(run_id, id) from syncfleet.jobs
-                   where scope = page.scope and outcome is null and phase = 'running' limit 1
-               )) as active_run_id,
-               (select count(*) from syncfleet.failures where scope = page.scope) as failed_keys,
-               array(
-                   select json_build_object('key', nullif(key, ''), 'run_id', run_id, 'error', error, 'failed_at', failed_at)
-                   from syncfleet.failures where scope = page.scope order by key limit 10
-               ) as failures
-        from page left join lateral (
-            select * from syncfleet.scope_status where scope = page.scope limit 1
-        ) known on true
-    ) sync order by scope";
+const FAILING: &str = "(scope in (select scope from syncfleet.failures))";
+const HAS_OUTCOME: &str = "(coalesce(last_success_at, last_failure_at) is not null)";
 
-/// One more than a page, with `stale` and `next_tick_at` left to the caller.
+/// What is reported of each row of `page`.
+const DESCRIBED: &str = "
+    select page.*, coalesce(status, 'never_synced') as status,
+           last_success_at, last_failure_at, last_run_id, next_retry_at,
+           coalesce(slot_run, (
+               select coalesce(run_id, id) from syncfleet.jobs
+               where scope = page.scope and outcome is null and phase = 'running' limit 1
+           )) as active_run_id,
+           (select count(*) from syncfleet.failures where scope = page.scope) as failed_keys,
+           array(
+               select json_build_object('key', nullif(key, ''), 'run_id', run_id, 'error', error, 'failed_at', failed_at)
+               from syncfleet.failures where scope = page.scope order by key limit 10
+           ) as failures
+    from page left join lateral (
+        select * from syncfleet.scope_status where scope = page.scope limit 1
+    ) known on true";
+
+/// A page, with what only the config knows left to the caller.
 pub async fn scopes(
     postgres: &Postgres,
     config: &Config,
     filter: &SyncFilter,
-) -> Result<Vec<SyncScope>> {
+) -> Result<List<SyncScope>> {
+    let named = format!(
+        "($1::text is null or task = $1) and ($6::text is null or {})",
+        read::contains("scope || ' ' || params::text", "$6")
+    );
+    let status = filter.status.map_or_else(|| "true".into(), SyncStatus::condition);
+    let stored = format!(
+        "syncfleet.scopes stored where {named} and {status} and ($5::jsonb is null or $5 ? task and (
+             {FAILING} or {HAS_OUTCOME}
+             and coalesce(last_success_at, '-infinity') < now() - ($5 -> task)::float8 * interval '1 second'))"
+    );
+    let may_be_new =
+        !filter.troubled && filter.status.is_none_or(|it| it == SyncStatus::NeverSynced);
+    let (ranks, order) = if filter.worst_first {
+        (format!("not {FAILING}, coalesce(last_success_at, '-infinity')"), "is_sound, since, scope")
+    } else {
+        ("true, 'infinity'::timestamptz".into(), "scope")
+    };
+    let sql = format!(
+        "with expected as materialized (
+            select scope, task, params::jsonb
+            from jsonb_to_recordset($4::jsonb) expected (scope text, task text, params text, scheduled boolean)
+            where {may_be_new} and {named} and not exists (select from syncfleet.scopes where scope = expected.scope)
+              and (scheduled or task not in (select task from syncfleet.scopes group by task))
+        ), page as materialized (
+            (select * from (select scope, task, params, {ranks} from {stored}) ranked (scope, task, params, is_sound, since)
+             where scope > $2 order by {order} limit $3)
+            union all
+            select *, true, 'infinity' from expected where scope > $2
+            order by {order} limit $3
+        )
+        select (select count(*) from expected) + (select count(*) from (select from {stored} limit {most} + 1) counted),
+               to_json(array(select to_json(sync) from ({DESCRIBED}) sync order by {order}))",
+        most = Total::MOST
+    );
     let (after, limit) = (filter.cursor.as_deref().unwrap_or_default(), filter.limit.and_one());
     let troubled = filter.troubled.then(|| stale_after(config));
-    read::json(postgres, query!(SYNCS, &filter.task, after, limit, expected(config), troubled))
-        .await
+    let query = query!(
+        AssertSqlSafe(sql),
+        &filter.task,
+        after,
+        limit,
+        expected(config),
+        troubled,
+        &filter.search
+    );
+    read::page(postgres, query, filter.limit, |sync: &SyncScope| sync.scope.clone()).await
 }
 
 /// Each task's, in seconds.

@@ -13,19 +13,66 @@ pub struct List<T> {
     pub items: Vec<T>,
     /// The `cursor` of the next page, or null on the last.
     pub next: Option<String>,
+    /// How many items all the pages hold.
+    pub total: i64,
+    /// Whether counting stopped at `total`, and there are more.
+    pub total_capped: bool,
 }
 
 impl<T> List<T> {
     pub fn whole(items: Vec<T>) -> Self {
-        Self { items, next: None }
+        Self { total: items.len() as i64, items, next: None, total_capped: false }
     }
 
     /// From a query that asked for [`Limit::and_one`] rows.
-    pub fn page(mut items: Vec<T>, limit: Limit, cursor: impl Fn(&T) -> String) -> Self {
-        let more = items.len() > limit.0.into();
-        items.truncate(limit.0.into());
-        Self { next: items.last().filter(|_| more).map(cursor), items }
+    pub fn page(
+        mut items: Vec<T>,
+        limit: Limit,
+        total: Total,
+        cursor: impl Fn(&T) -> String,
+    ) -> Self {
+        let more = items.len() > limit.items();
+        items.truncate(limit.items());
+        let next = items.last().filter(|_| more).map(cursor);
+        Self { items, next, total: total.count, total_capped: total.is_capped }
     }
+
+    pub fn total(&self) -> Total {
+        Total { count: self.total, is_capped: self.total_capped }
+    }
+}
+
+/// A count that stops where going on would be slow.
+#[derive(Clone, Copy, Debug)]
+pub struct Total {
+    pub count: i64,
+    pub is_capped: bool,
+}
+
+impl Total {
+    /// Where a list of small rows stops counting.
+    pub const MOST: i64 = 100_000;
+
+    /// From a query that counted up to one more than `most`.
+    pub fn up_to(most: i64, counted: i64) -> Self {
+        Self { count: counted.min(most), is_capped: counted > most }
+    }
+}
+
+/// Such as `1,204` or `10,000+`.
+impl fmt::Display for Total {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", grouped(self.count), if self.is_capped { "+" } else { "" })
+    }
+}
+
+/// Such as `1,204`.
+pub fn grouped(value: impl TryInto<u64>) -> String {
+    let mut digits = value.try_into().unwrap_or(0).to_string();
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
+    }
+    digits
 }
 
 /// How many items a page holds.
@@ -35,6 +82,10 @@ pub struct Limit(u16);
 
 impl Limit {
     pub const MAX: Self = Self(200);
+
+    pub fn items(self) -> usize {
+        self.0.into()
+    }
 
     /// The extra row tells whether another page follows.
     pub fn and_one(self) -> i64 {
@@ -116,4 +167,9 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.category, self.message)
     }
+}
+
+/// What a search means as a run's id, which the dashboard writes as `#12`.
+pub(super) fn run_id(search: &str) -> Option<i64> {
+    search.strip_prefix('#').unwrap_or(search).parse().ok()
 }

@@ -1,0 +1,99 @@
+//! The runs that a filter means, newest first.
+//!
+//! No index is kept for a search, since every run would pay for it. Params are read as the runs go by.
+
+use sqlx::{AssertSqlSafe, types::Json};
+
+use super::{List, Run, RunFilter, RunState, Total, read};
+use crate::store::postgres::{Postgres, Result, query};
+
+/// Counting further would make a page slow.
+const MOST_COUNTED: i64 = 10_000;
+
+/// The tasks that have routed jobs open, at one index lookup each.
+const OPEN_TASKS: &str = "
+    with recursive found (task) as (
+        (select task from syncfleet.jobs where outcome is null and routed order by task limit 1)
+        union all
+        select (select task from syncfleet.jobs where outcome is null and routed and task > found.task
+                order by task limit 1)
+        from found where task is not null
+    ) select task from found";
+
+/// A query for the newest `limit` ids that are below `below`, over `$1` task and `$3` scope.
+fn ids(filter: &RunFilter, condition: &str, below: &str, limit: &str) -> String {
+    let state = filter.state.map_or_else(|| "true".into(), RunState::condition);
+    let runs = format!(
+        "select id from syncfleet.jobs job
+         where run_id is null and ($1::text is null or task between $1 and $1) and {condition}"
+    );
+    // Given `column = value`, the planner likes to walk the primary key, which takes long when
+    // the matches are old. Asked for a range in this order, it must use the index on both.
+    let by = |column: &str, value: &str, only: &str| {
+        format!(
+            "{runs} and {only} and {column} >= {value} and ({column}, id) < ({value}, {below})
+             order by {column} desc, id desc limit {limit}"
+        )
+    };
+    // The sum keeps it off the primary key too.
+    let sorted = |only: &str| {
+        format!(
+            "{runs} and {only} and {state} and id + 0 < {below} order by id + 0 desc limit {limit}"
+        )
+    };
+    let open = || {
+        let tasks = if filter.task.is_some() { "select $1" } else { OPEN_TASKS };
+        let of_task = by("task", "open.name", &format!("outcome is null and routed and {state}"));
+        vec![
+            format!("select id from ({tasks}) open (name), lateral ({of_task}) newest"),
+            sorted("outcome is null and not routed"),
+        ]
+    };
+    let finished = || by("task", "$1", &format!("outcome is not null and {state}"));
+    let ended = |state: RunState| by("outcome", &format!("'{state}'"), "outcome <> 'succeeded'");
+    let sources = match (filter.state, &filter.task, &filter.scope) {
+        _ if filter.idempotency_key.is_some() => vec![sorted("true")],
+        (Some(state), _, Some(_)) if !state.is_final() => {
+            vec![sorted("scope = $3 and role <> 'part'")]
+        }
+        (_, _, Some(_)) => vec![by("scope", "$3", &state)],
+        // A run that succeeded has no error.
+        (None, ..) if filter.category.is_some() => {
+            let ends = [RunState::Failed, RunState::Cancelled, RunState::Superseded];
+            [open(), ends.map(ended).into()].concat()
+        }
+        (None | Some(RunState::Succeeded), None, _) => {
+            vec![format!("{runs} and {state} and id < {below} order by id desc limit {limit}")]
+        }
+        (None, Some(_), _) => [open(), vec![finished()]].concat(),
+        (Some(RunState::Succeeded), Some(_), _) => vec![finished()],
+        (Some(state), ..) if state.is_final() => vec![ended(state)],
+        (Some(_), ..) => open(),
+    };
+    format!(
+        "select id from (({})) found order by id desc limit {limit}",
+        sources.join(") union all (")
+    )
+}
+
+pub async fn runs(postgres: &Postgres, filter: &RunFilter) -> Result<List<Run>> {
+    let condition = filter.condition();
+    // The count and the page share one reading, unless the page lies beyond the runs that are counted.
+    let sql = format!(
+        "with counted as materialized ({counted}),
+         page as materialized (select id from counted where id < $4 order by id desc limit $5)
+         select (select count(*) from counted), to_json(array(
+             select to_json(runs) from syncfleet.runs where id = any(case
+                 when (select count(*) from counted) <= {MOST_COUNTED} or (select count(*) from page) = $5
+                 then array(select id from page) else array({beyond}) end)
+             order by id desc))",
+        counted = ids(filter, &condition.sql, &i64::MAX.to_string(), &(MOST_COUNTED + 1).to_string()),
+        beyond = ids(filter, &condition.sql, "$4", "$5"),
+    );
+    let (cursor, limit) = (filter.cursor.unwrap_or(i64::MAX), filter.limit.and_one());
+    let query =
+        query!(AssertSqlSafe(sql), &filter.task, condition.values, &filter.scope, cursor, limit);
+    let (counted, Json(runs)) = read::one(postgres, query).await?;
+    let total = Total::up_to(MOST_COUNTED, counted);
+    Ok(List::page(runs, filter.limit, total, |run: &Run| run.id.to_string()))
+}

@@ -1,0 +1,114 @@
+//! Searching, counting and paging the lists, and clearing unknown pairs.
+
+use super::*;
+
+async fn search(browser: &mut Chromium, text: &str) {
+    browser.click("#filters input[type=search]", "").await;
+    browser.eval("document.activeElement.select(); window.left = true").await;
+    browser.type_text(text).await;
+    browser.press_enter().await;
+    browser.until("!window.left").await;
+}
+
+async fn rows(browser: &mut Chromium, within: &str) -> Value {
+    browser
+        .eval(&format!("[...document.querySelectorAll('{within} tbody tr')].map(row => row.id)"))
+        .await
+}
+
+#[tokio::test]
+async fn one_box_finds_a_run_by_id_key_param_or_value_and_retry_keeps_to_what_it_found() {
+    let fleet = fleet(&Provider::ok().await).await;
+    let runs = "
+        select syncfleet.enqueue('send', jsonb_build_object('order_id', 4700 + n, 'shop', 3), 'order-' || n)
+        from generate_series(1, 120) n;
+        update syncfleet.jobs set params = '{\"order_id\": \"4711\"}' where id = 2;
+        update syncfleet.jobs set params = '{}' where id = 3;
+        update syncfleet.jobs set routed = true, outcome = 'failed', finished_at = now(),
+            error = syncfleet.failure(case id when 11 then 'auth' else 'server' end, 'no')";
+    fleet.execute(runs).await;
+    let coordinator = fleet.coordinator().await;
+    let url = coordinator.url().await;
+    let mut browser = sign_in(&coordinator, "/runs").await;
+
+    let check = async |browser: &mut Chromium| {
+        browser.open(&format!("{url}/runs")).await;
+        for (text, found) in [
+            ("order_id=4711", json!(["run-11", "run-2"])),
+            ("order-7", json!(["run-7"])),
+            ("#9", json!(["run-9"])),
+            (MARKUP, json!([])),
+            (" 4711 ", json!(["run-11", "run-2"])),
+        ] {
+            search(browser, text).await;
+            assert_eq!(rows(browser, "#runs").await, found, "{text}");
+        }
+        browser.until_it_says("h1", "2 runs").await;
+        browser.fits("search").await;
+        browser.click("#run-11 a", "#11").await;
+        browser.until_it_says("h1", "Run 11").await;
+        browser.back().await;
+        assert_eq!(rows(browser, "#runs").await, json!(["run-11", "run-2"]));
+
+        search(browser, "3").await;
+        browser.until_it_says("#named", "Run #3 of send has that id").await;
+        browser.click("a", "Next page").await;
+        browser.until("location.search.includes('cursor=')").await;
+        browser.until_it_says("h1", "119 runs").await;
+        assert_eq!(rows(browser, "#runs").await[0], "run-70");
+
+        browser.open(&format!("{url}/runs?task=send&state=failed&category=auth")).await;
+        search(browser, "4711").await;
+        assert_eq!(rows(browser, "#runs").await, json!(["run-11"]));
+        browser.double_click("button", "Retry all that match").await;
+        let retried = fleet.rows("select retry_of from syncfleet.jobs where id > 120").await;
+        assert_eq!(retried, json!([{ "retry_of": 11 }]));
+        browser.fits("search-retried").await;
+        fleet.execute("delete from syncfleet.jobs where id > 120").await;
+    };
+    browser.at_each_width(check).await;
+}
+
+#[tokio::test]
+async fn every_list_has_a_total_a_filter_and_pages() {
+    let fleet = fleet(&Provider::ok().await).await;
+    let rows_of_each = "
+        insert into syncfleet.scopes (scope, task, params, last_success_at)
+        select 'teams:label=item' || n, 'teams', jsonb_build_object('label', 'item' || n), now() from generate_series(100, 219) n;
+        insert into syncfleet.audit (actor, operation, name) select 'cli:ada', 'pause', 'item' || n from generate_series(100, 219) n;
+        select syncfleet.offer('party', 'music', 'owner', 'item' || n) from generate_series(100, 219) n;
+        insert into syncfleet.workers (id, config_hash, config_since, limits, tasks, concurrency, running, expires_at)
+        select 'item' || n, 'abc', now(), '{}', '{send}', 8, 0, now() + interval '1 hour' from generate_series(100, 219) n;
+        select syncfleet.enqueue('item' || n) from generate_series(100, 217) n";
+    fleet.execute(rows_of_each).await;
+    let coordinator = fleet.coordinator().await;
+    let url = coordinator.url().await;
+    let mut browser = sign_in(&coordinator, "/").await;
+    let listed =
+        |count| format!("document.querySelectorAll('main tbody tr, .worker').length === {count}");
+
+    let check = async |browser: &mut Chromium| {
+        for (name, noun) in [
+            ("syncs", "scopes"),
+            ("offers", "offers"),
+            ("audit", "changes"),
+            ("workers", "workers"),
+            ("tasks", "tasks"),
+        ] {
+            browser.open(&format!("{url}/{name}")).await;
+            browser.until_it_says("main", &format!("120 {noun}")).await;
+            search(browser, "ITEM1").await;
+            browser.until_it_says("main", &format!("100 {noun}")).await;
+            let first = browser.eval("document.querySelector('main tbody tr, .worker').id").await;
+            browser.click("a", "Next page").await;
+            browser.until(&format!("!document.getElementById({first}) && {}", listed(50))).await;
+            assert_eq!(browser.eval("document.querySelector('[rel=next]')").await, Value::Null);
+            browser.back().await;
+            browser.until(&format!("document.getElementById({first})")).await;
+            search(browser, "item21").await;
+            browser.until(&listed(if name == "tasks" { 8 } else { 10 })).await;
+            browser.fits(name).await;
+        }
+    };
+    browser.at_each_width(check).await;
+}
