@@ -1,4 +1,4 @@
--- revision 2
+-- revision 3
 -- The row locks that a transition takes first. Whoever waits for several scopes takes them in byte order.
 
 -- Locks the scope before the job, the one order that every transition uses.
@@ -23,8 +23,11 @@ language plpgsql as $$
 declare
     locked syncfleet.scopes;
 begin
-    insert into syncfleet.scopes (scope, task, params) values (_scope, _task, _params) on conflict do nothing;
-    select * into locked from syncfleet.scopes where scope = _scope for no key update;
+    -- Twice only if the scope is forgotten between the two statements.
+    while locked.scope is null loop
+        insert into syncfleet.scopes (scope, task, params) values (_scope, _task, _params) on conflict do nothing;
+        select * into locked from syncfleet.scopes where scope = _scope for no key update;
+    end loop;
     return locked;
 end $$;
 

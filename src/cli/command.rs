@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::{
-    Error, Global, check, control, demo, dev, editor, enqueue, init, migrate, run, runs, serve,
-    show, status, trial,
+    Error, Global, check, control, demo, dev, editor, enqueue, forget, init, migrate, run, runs,
+    serve, show, status, trial, watermarks,
 };
 
 /// Keeps PostgreSQL in step with slow, flaky, rationed APIs.
@@ -55,6 +55,10 @@ enum Command {
     Pause(control::PauseArgs),
     /// Undo `pause`
     Resume(control::ResumeArgs),
+    /// Remove a retired scope's status, failures and watermarks
+    Forget(forget::Args),
+    /// Show, set or reset where a sync's next run starts
+    Watermarks(watermarks::Args),
     /// Print the config's JSON Schema, for editors
     Schema,
     /// Print a shell's completion script
@@ -82,6 +86,8 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<(), Error> {
         Command::Retry(args) => control::retry(args, &global).await,
         Command::Pause(args) => control::pause(args, &global).await,
         Command::Resume(args) => control::resume(args, &global).await,
+        Command::Forget(args) => forget::run(args, &global).await,
+        Command::Watermarks(args) => watermarks::run(args, &global).await,
     }
 }
 

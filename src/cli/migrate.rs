@@ -33,6 +33,5 @@ pub async fn apply(postgres: &Postgres, config: &Config, applied: fn(&str)) -> R
     let waiting = |holder: &str| say(format_args!("waiting for {}", printable(holder)));
 
     schema::migrate(postgres, waiting).await.map_err(Error::failed)?.into_iter().for_each(applied);
-    let max_params_bytes = config.fleet.limits.params as i64;
-    schema::configure(postgres, max_params_bytes, setup, waiting).await.map_err(Error::failed)
+    schema::configure(postgres, config, setup, waiting).await.map_err(Error::failed)
 }

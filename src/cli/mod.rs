@@ -9,6 +9,7 @@ mod editor;
 mod enqueue;
 mod error;
 mod filter;
+mod forget;
 mod global;
 mod init;
 mod migrate;
@@ -19,6 +20,7 @@ mod show;
 mod status;
 mod table;
 mod trial;
+mod watermarks;
 
 pub use command::main;
 use error::Error;

@@ -43,17 +43,22 @@ pub fn params(arguments: &[String], max_depth: usize) -> Result<Map, Error> {
         else {
             return Err(Error::usage(format!("{argument:?} is not NAME=VALUE")));
         };
-        // A number that JSON would spell another way, such as 1e5 or 1.10, is likelier an id.
-        let respelled = |value: &Value| {
-            let usual = json::respelled(value);
-            usual.is_number() && json::to_json(&usual) != text
-        };
-        let value = json::parse_params(text, max_depth).ok().filter(|value| !respelled(value));
-        if params.insert(name.to_owned(), value.unwrap_or_else(|| text.into())).is_some() {
+        if params.insert(name.to_owned(), value(text, max_depth)).is_some() {
             return Err(Error::usage(format!("{name} is given twice")));
         }
     }
     Ok(params)
+}
+
+/// JSON if it reads as that, and otherwise text.
+pub fn value(text: &str, max_depth: usize) -> Value {
+    // A number that JSON would spell another way, such as 1e5 or 1.10, is likelier an id.
+    let respelled = |value: &Value| {
+        let usual = json::respelled(value);
+        usual.is_number() && json::to_json(&usual) != text
+    };
+    let value = json::parse_params(text, max_depth).ok().filter(|value| !respelled(value));
+    value.unwrap_or_else(|| text.into())
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {

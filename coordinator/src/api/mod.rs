@@ -9,6 +9,7 @@ mod openapi;
 mod probes;
 pub mod problem;
 mod runs;
+mod scopes;
 
 use std::sync::Arc;
 
@@ -21,6 +22,7 @@ pub fn router(stores: Stores, access: Arc<access::Access>, base_path: &str) -> R
         .merge(runs::routes())
         .merge(fleet::routes())
         .merge(offers::routes())
+        .merge(scopes::routes())
         .route_layer(from_fn_with_state(access, access::require_token));
     let (routes, description) = api.merge(probes::routes()).split_for_parts();
     routes.route("/openapi.json", openapi::route(description, base_path)).with_state(stores)

@@ -86,6 +86,16 @@ pub async fn dismiss_pairs(State(stores): State<Stores>, order: Order) -> Shown 
     Ok(outcome(&order.session, if skipped == 0 { Tone::Good } else { Tone::Warn }, message))
 }
 
+pub async fn forget(State(stores): State<Stores>, order: Order) -> Shown {
+    let scope = order.fields.get("scope");
+    let cancelled = operations::forget_scope(&stores, scope, &order.actor).await?.cancelled;
+    let message = html! {
+        "Forgot " (scope)
+        @if !cancelled.is_empty() { ", and cancelled " (words::count(cancelled.len(), "waiting run")) } "."
+    };
+    Ok(outcome(&order.session, Tone::Good, message))
+}
+
 pub async fn pause(State(stores): State<Stores>, order: Order) -> Shown {
     let name = order.fields.get("name");
     operations::pause(&stores, name, &order.actor).await?;

@@ -21,6 +21,8 @@ pub fn router(stores: Stores, access: Arc<Access>) -> Router {
     Router::new()
         .route("/", get(pages::overview::show))
         .route("/syncs", get(pages::syncs::show))
+        .route("/syncs/forget", post(actions::forget))
+        .route("/watermarks", get(pages::watermarks::show))
         .route("/runs", get(pages::runs::show))
         .route("/runs/retry", post(actions::retry_selected))
         .route("/runs/cancel", post(actions::cancel_selected))

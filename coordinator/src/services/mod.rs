@@ -43,14 +43,22 @@ pub async fn run(stores: Stores, shutdown: CancellationToken) -> Result<(), Stor
             "offer_retention",
             Every(retention::interval(&stores), own(), retention::offers),
         ),
+        service::run(
+            "scope_retention",
+            Every(retention::interval(&stores), own(), retention::scopes),
+        ),
     ];
     let schedulers = Scheduler::all(&stores).into_iter().map(|one| service::run("scheduler", one));
     let has_schedules = stores.config.tasks.values().any(|task| !task.schedules.is_empty());
     let batches = Every(second, own(), scheduler::batches::pass);
     let schedulers = schedulers.chain(has_schedules.then(|| service::run("tick_batches", batches)));
+    let has_renames = stores.config.tasks.values().any(|task| task.renamed_from.is_some());
+    let hand_over = |stores| async move { operations::hand_over(&stores).await };
+    let renames = Every(stores.config.fleet.rescan, own(), hand_over);
+    let renames = has_renames.then(|| service::run("renames", renames));
     let tracker = TaskTracker::new();
     tracker.spawn(shutdown.clone().run_until_cancelled_owned(stores.clone().keep_fit()));
-    for service in services.into_iter().chain(schedulers) {
+    for service in services.into_iter().chain(schedulers).chain(renames) {
         tracker.spawn(shutdown.clone().run_until_cancelled_owned(service));
     }
     tracker.close();

@@ -4,14 +4,11 @@
 //! recovers the other expired leases, puts back open jobs that Redis lacks, and takes out ended ones.
 //! Providers that have no jobs take turns, so a pass costs the same however many there are.
 
-use std::{
-    collections::{HashMap, HashSet},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
 use syncfleet_shared::{
     StoreError, Stores,
-    model::entry::{Entry, parse_member},
+    model::entry::Entry,
     store::{
         Fault,
         postgres::{budgets, entries, rescan},
@@ -115,7 +112,7 @@ impl Rescan {
         }
         if jobs_in(&before).min(jobs_in(&after)) > open {
             for task in tasks {
-                handled += self.take_out(provider, task).await?;
+                handled += self.stores.take_out(provider, task).await?;
             }
         }
         Ok(handled)
@@ -181,28 +178,6 @@ impl Rescan {
             tracing::info!(task, jobs = restored, "queued jobs that Redis lacked");
         }
         Ok(restored)
-    }
-
-    /// Removes the entries of jobs that have ended, which would otherwise stay until they are due.
-    async fn take_out(&self, provider: &str, task: &str) -> Result<usize, StoreError> {
-        let (mut from, mut removed) = (0, 0);
-        loop {
-            let mut members = self.stores.redis.list(provider, task, from).await?;
-            let is_last = members.len() < BATCH;
-            let job_of = |member: &str| parse_member(member).map(|(job, _)| job);
-            let jobs: Vec<_> = members.iter().filter_map(|member| job_of(member)).collect();
-            if !jobs.is_empty() {
-                let open = rescan::open_among(&self.stores.postgres, &jobs).await?;
-                let open: HashSet<_> = open.into_iter().collect();
-                members.retain(|member| job_of(member).is_some_and(|job| !open.contains(&job)));
-                self.stores.redis.remove(provider, &members).await?;
-                removed += members.len();
-            }
-            if is_last {
-                return Ok(removed);
-            }
-            from += BATCH - if jobs.is_empty() { 0 } else { members.len().min(BATCH) };
-        }
     }
 
     /// Those of the entries that belong in a queue, and whose whereabouts are `wanted`.

@@ -1,4 +1,4 @@
-//! Retention: deletes history that is older than `keep`. Scope status and watermarks stay.
+//! Retention: deletes history that is older than `keep`. A scope stays while its task is known.
 
 use std::time::Duration;
 
@@ -35,6 +35,14 @@ pub fn interval(stores: &Stores) -> Duration {
 
 pub async fn offers(stores: Stores) -> Result<usize, StoreError> {
     Ok(retention::offers(&stores.postgres, stores.config.fleet.keep).await?)
+}
+
+pub async fn scopes(stores: Stores) -> Result<usize, StoreError> {
+    let tasks = stores.config.tasks.values();
+    let names =
+        tasks.flat_map(|task| task.renamed_from.as_deref().into_iter().chain([&*task.name]));
+    Ok(retention::scopes(&stores.postgres, stores.config.fleet.keep, &Vec::from_iter(names))
+        .await?)
 }
 
 pub async fn schedules(stores: Stores) -> Result<usize, StoreError> {

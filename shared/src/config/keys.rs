@@ -193,6 +193,8 @@ const RULE: Shape = Table(&[&[
 pub const SYNC: Shape = Table(&[TASK, RETRIES, &[
     key("each", Text, "SQL whose rows each become a part."),
     key("chunk", Integer, "Rows of `each` per part. Each column becomes a list."),
+    key("part_key", List(&Text), "The columns of `each` that identify a part. Default: all."),
+    key("renamed_from", Text, "The sync's former name, whose watermarks, status and waiting runs it takes over."),
     key("paging", PAGING, "How to reach the next page."),
     key("watermark", WATERMARK, "Remembers the highest number or time seen."),
     key("stale_after", Text, "A scope with no success for this long is stale. Default: 24h."),

@@ -4,6 +4,7 @@
 //! expanded when they are used, so a process needs only the variables that it uses.
 
 mod error;
+mod identity;
 mod keys;
 mod load;
 mod model;

@@ -156,6 +156,7 @@ pub enum Priority {
 pub struct Task {
     pub name: String,
     pub kind: Kind,
+    pub renamed_from: Option<String>,
     pub provider: Option<Arc<Provider>>,
     pub priority: Priority,
     pub params: Vec<String>,
@@ -163,6 +164,8 @@ pub struct Task {
     pub lock: Option<Template>,
     pub each: Option<Sql>,
     pub chunk: Option<usize>,
+    /// The columns of `each` that make a part's key. Empty if all do.
+    pub part_key: Vec<String>,
     pub rows: Option<json::Path>,
     pub upsert: Option<Upsert>,
     pub paging: Option<Paging>,

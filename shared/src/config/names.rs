@@ -1,6 +1,6 @@
 //! Checks that every name in a task's templates and SQL will have a value.
 
-use super::{Body, Column, Config, Kind, Problem, Task, Work, suggest};
+use super::{Body, Column, Config, Kind, Problem, Task, Work, identity::no_key_column, suggest};
 use crate::{user_sql::Sql, value::template::JsonTemplate};
 
 const EVERYWHERE: [&str; 4] = ["params", "run_id", "started_at", "idempotency_key"];
@@ -117,6 +117,15 @@ impl Config {
     /// them, any name that the text of `each` could produce passes.
     pub fn unknown_names(&self, task: &Task, each_columns: Option<&[String]>) -> Vec<Problem> {
         let mut problems = Vec::new();
+        for (index, name) in task.part_key.iter().enumerate() {
+            let by_text = || task.each.as_ref().is_some_and(|each| may_produce(each, name));
+            // Of a name that needs quotes, the text tells nothing.
+            let is_quoted = name.contains(|c: char| !c.is_alphanumeric() && c != '_');
+            if !each_columns.map_or_else(|| is_quoted || by_text(), |known| known.contains(name)) {
+                let message = no_key_column(name, each_columns.unwrap_or_default());
+                problems.push(self.problem(&task.setting(&format!("part_key.{index}")), message));
+            }
+        }
         for (key, site, name) in task.uses() {
             let mut known = task.known_names(site);
             let each = task

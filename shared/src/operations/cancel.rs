@@ -3,6 +3,7 @@
 use super::{
     OperationError, Result,
     each_run::{self, Change},
+    removed,
 };
 use crate::{
     StoreError, Stores,
@@ -35,11 +36,10 @@ pub async fn cancel_task(
     let mut cancelled = each_run::many(stores, &Cancel { task, actor }, &open).await?;
     if let Err(unknown) = stores.config.task(task)
         && !only.narrows_a_task()
+        && !removed::clear_away(stores, task).await?
+        && open.is_empty()
     {
-        // A mistyped task has no worker to find out that it has no `on_failure` either.
-        if cancel::unserved_on_failure(&stores.postgres, task).await? == 0 && open.is_empty() {
-            return Err(OperationError::NotFound(unknown.to_string()));
-        }
+        return Err(OperationError::NotFound(unknown.to_string()));
     }
     cancelled.sort_unstable();
     Ok(cancelled)

@@ -55,14 +55,29 @@ pub async fn many<C: Change>(stores: &Stores, change: &C, runs: &[i64]) -> Resul
 }
 
 pub async fn one<C: Change>(stores: &Stores, change: &C, run: i64) -> Result<Option<C::Done>> {
+    Ok(patiently(stores, change, &[run], &format!("run {run}")).await?.pop())
+}
+
+/// For a change that is to a scope, and names no run.
+pub async fn alone<C: Change>(stores: &Stores, change: &C, scope: &str) -> Result<C::Done> {
+    let done = patiently(stores, change, &[], scope).await?.pop();
+    done.ok_or_else(|| OperationError::NotFound(scope.to_owned()))
+}
+
+async fn patiently<C: Change>(
+    stores: &Stores,
+    change: &C,
+    runs: &[i64],
+    what: &str,
+) -> Result<Vec<C::Done>> {
     let mut tries = Tries::new(&stores.postgres);
     loop {
-        match commit(stores, tries.begin().await?, change, &[run]).await {
+        match commit(stores, tries.begin().await?, change, runs).await {
             Err(error) if error.is_blocked() => {}
-            done => return Ok(done?.pop()),
+            done => return done,
         }
         if !tries.again().await {
-            return Err(OperationError::Locked(format!("run {run}")));
+            return Err(OperationError::Locked(what.to_owned()));
         }
     }
 }

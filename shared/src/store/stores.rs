@@ -1,7 +1,7 @@
 //! The config and both stores: what every process and operation works with.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -10,11 +10,11 @@ use tokio::time::timeout;
 
 use crate::{
     config::Config,
-    model::entry::Entry,
+    model::entry::{Entry, parse_member},
     store::{
         fit::{Misfit, Standing},
-        postgres::{Postgres, PostgresError, Tx, budgets, entries},
-        redis::{Redis, RedisError},
+        postgres::{Postgres, PostgresError, Tx, budgets, entries, rescan},
+        redis::{BATCH, Redis, RedisError},
         trouble::{Fault, Trouble},
     },
 };
@@ -133,6 +133,28 @@ impl Stores {
                 entries::of_jobs(&self.postgres, jobs).await.inspect_err(left_to_rescan)
         {
             self.announce(&entries).await;
+        }
+    }
+
+    /// Removes a task's entries for jobs that have ended, which would otherwise stay until they are due.
+    pub async fn take_out(&self, provider: &str, task: &str) -> Result<usize, StoreError> {
+        let (mut from, mut removed) = (0, 0);
+        loop {
+            let mut members = self.redis.list(provider, task, from).await?;
+            let is_last = members.len() < BATCH;
+            let job_of = |member: &str| parse_member(member).map(|(job, _)| job);
+            let jobs: Vec<_> = members.iter().filter_map(|member| job_of(member)).collect();
+            if !jobs.is_empty() {
+                let open = rescan::open_among(&self.postgres, task, &jobs).await?;
+                let open: HashSet<_> = open.into_iter().collect();
+                members.retain(|member| job_of(member).is_some_and(|job| !open.contains(&job)));
+                self.redis.remove(provider, &members).await?;
+                removed += members.len();
+            }
+            if is_last {
+                return Ok(removed);
+            }
+            from += BATCH - if jobs.is_empty() { 0 } else { members.len().min(BATCH) };
         }
     }
 

@@ -17,13 +17,21 @@ const HASH_BYTES: usize = 16;
 pub fn scope(task: &str, params: &Map) -> String {
     match params.is_empty() {
         true => task.to_owned(),
-        false => bounded(format!("{task}:{}", pairs(params)), MAX_SCOPE_BYTES),
+        false => bounded(format!("{task}:{}", pairs(params).join(":")), MAX_SCOPE_BYTES),
     }
 }
 
 /// Such as `team=33`, or `id=1,2,3` for a chunk.
 pub fn key(columns: &Map) -> String {
-    if columns.is_empty() { "-".into() } else { bounded(pairs(columns), MAX_KEY_BYTES) }
+    if columns.is_empty() { "-".into() } else { bounded(pairs(columns).join(":"), MAX_KEY_BYTES) }
+}
+
+/// The key that only these of its columns would give, if it has them all and was not cut short.
+pub fn narrowed(key: &str, names: &[String]) -> Option<String> {
+    let starts = Vec::from_iter(names.iter().map(|name| encode(name) + "="));
+    let is_kept = |pair: &&str| starts.iter().any(|start| pair.starts_with(start));
+    let kept = Vec::from_iter(key.split(':').filter(is_kept));
+    (kept.len() == names.len() && !key.contains('#')).then(|| kept.join(":"))
 }
 
 /// A lock's name as it goes into a Redis key.
@@ -31,14 +39,15 @@ pub fn escape(text: &str) -> String {
     bounded(text.split(':').map(encode).collect::<Vec<_>>().join(":"), MAX_KEY_BYTES)
 }
 
-fn pairs(map: &Map) -> String {
+/// Each `name=value` of a scope or a key.
+pub fn pairs(map: &Map) -> Vec<String> {
     let pairs = map.iter().map(|(name, value)| {
         let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         let items: Vec<_> =
             items.iter().map(|item| encode(&json::to_text(&json::respelled(item)))).collect();
         format!("{}={}", encode(name), items.join(","))
     });
-    pairs.collect::<Vec<_>>().join(":")
+    pairs.collect()
 }
 
 fn encode(text: &str) -> String {

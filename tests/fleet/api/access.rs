@@ -15,6 +15,7 @@ async fn guarded_routes(api: &Api, run: i64) -> Vec<(Method, String)> {
             ("name", "api"),
             ("match", "party"),
             ("side", "owner"),
+            ("scope", "teams"),
             ("id", &run),
         ];
         let fill =
@@ -24,7 +25,7 @@ async fn guarded_routes(api: &Api, run: i64) -> Vec<(Method, String)> {
             routes.push((method.to_uppercase().parse().unwrap(), path.clone()));
         }
     }
-    assert_eq!(routes.len(), 17, "{routes:?}");
+    assert_eq!(routes.len(), 22, "{routes:?}");
     routes
 }
 

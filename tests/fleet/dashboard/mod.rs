@@ -5,6 +5,7 @@ mod browser;
 mod chromium;
 mod lists;
 mod pages;
+mod scopes;
 mod sessions;
 
 use reqwest::header::{COOKIE, SET_COOKIE};

@@ -1,3 +1,7 @@
 //! What an operator does from the command line and the API.
 
 mod finding;
+mod forgetting;
+mod renaming;
+mod shop;
+mod watermarks;

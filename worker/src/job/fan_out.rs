@@ -1,18 +1,23 @@
 //! Fan-out: turning the rows of `each` into parts, all committed at once.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 use syncfleet_shared::{
+    config::Config,
     model::failure::{Category, Failure},
     store::postgres::{Tx, commit},
     user_sql::Sql,
     value::{
         json::{self, Map},
-        scope,
         template::Context,
     },
 };
 
-use super::input::{Input, parse};
+use super::{
+    inherited,
+    input::{Input, parse},
+};
 use crate::write::WriteError;
 
 const BATCH: usize = 5000;
@@ -34,7 +39,7 @@ impl Parts {
                 "`each` gives more than {} parts: use `chunk`, or raise the limit",
                 self.limit
             );
-            return Err(Failure::new(Category::Request, message));
+            return Err(refusal(message));
         }
         json::write_object(&mut self.lines, columns);
         self.lines.push('\n');
@@ -66,8 +71,9 @@ pub async fn insert_parts(
     input: &Input,
     each: &Sql,
     context: &Context,
-    limit: usize,
+    config: &Config,
 ) -> Result<(), WriteError> {
+    let limit = config.fleet.limits.parts;
     let mut parts = Parts { lines: String::new(), count: 0, limit, chunk: Default::default() };
     let take = |row| match input.task.chunk {
         Some(size) => parts.push_to_chunk(row, size),
@@ -76,12 +82,29 @@ pub async fn insert_parts(
     each.for_each(tx.connection(), context, take).await?;
     parts.end_chunk()?;
 
+    let (task, mut seen) = (&input.task, HashMap::new());
     let mut lines = parts.lines.lines().peekable();
     while lines.peek().is_some() {
         let batch: Vec<_> = lines.by_ref().take(BATCH).collect();
-        let key = |line: &&str| Ok(parse(line)?.as_object().map(scope::key).unwrap_or_default());
-        let keys = batch.iter().map(key).collect::<Result<Vec<_>, Failure>>()?;
+        let mut keys = Vec::with_capacity(batch.len());
+        for &line in &batch {
+            let Value::Object(columns) = parse(line)? else { continue };
+            let key = task.key_of(&columns).map_err(refusal)?;
+            // Equal keys make one part, so the second row would never be synced.
+            if !task.part_key.is_empty()
+                && seen.insert(key.clone(), line).is_some_and(|other| other != line)
+            {
+                return Err(refusal(format!(
+                    "`each` gives different rows for the part {key}: add a column to `part_key`, or have it give one"
+                )).into());
+            }
+            keys.push(key);
+        }
         commit::insert_parts(tx, input.run_id(), &keys, &batch).await?;
     }
-    Ok(())
+    inherited::for_parts(tx, input, &parts.lines, &config.hash).await
+}
+
+fn refusal(message: String) -> Failure {
+    Failure::new(Category::Request, message)
 }

@@ -6,6 +6,7 @@ mod calls;
 mod fan_out;
 mod guard;
 mod handler;
+mod inherited;
 mod input;
 mod ledger;
 mod pages;

@@ -13,7 +13,8 @@ use syncfleet_shared::{
 
 use super::{
     calls::Calls,
-    input::{Input, parse_raw, raw},
+    inherited,
+    input::{Input, raw},
     ledger::Ledger,
     transaction::{Done, Writer, Writes},
 };
@@ -55,7 +56,8 @@ impl Pages<'_> {
         // A page that this version cannot read is as good as the first.
         let saved: Option<Page> = saved.and_then(|page| serde_json::from_str(page.get()).ok());
         let (mut resumes, mut page) = (saved.is_some(), saved.unwrap_or_default());
-        let stored = parse_raw(detail.watermark.as_deref())?;
+        let stored =
+            inherited::watermark(self.writer.stores, self.input, self.writer.guard).await?;
         let mut pass = Pass::new(task, stored, detail.full, self.input.start.started_at, resumes);
         let mut context = self.input.context(self.ledger.idempotency_key())?;
         if let Some(pass) = &pass {

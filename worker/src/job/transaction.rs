@@ -301,7 +301,7 @@ impl<'a> Writer<'a> {
             statement.execute(tx.connection(), &context).await?;
         }
         if let Some(each) = input.task.each.as_ref().filter(|_| event == Event::FannedOut) {
-            insert_parts(tx, input, each, &context, self.stores.config.fleet.limits.parts).await?;
+            insert_parts(tx, input, each, &context, &self.stores.config).await?;
         }
         Ok(context)
     }

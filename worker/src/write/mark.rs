@@ -72,6 +72,12 @@ impl Mark {
         }
     }
 
+    /// Whether both are RFC 3339 times, or numbers that are not Unix times in different units.
+    pub fn is_spelled_like(self, other: Self) -> bool {
+        let unit = |mark: Self| mark.per_second.filter(|_| mark.instant() > Some(1e9));
+        self.compare(other).is_some() && unit(self).zip(unit(other)).is_none_or(|(a, b)| a == b)
+    }
+
     pub fn less(self, overlap: Overlap) -> Option<String> {
         let amount = match overlap {
             Overlap::Units(units) => units,

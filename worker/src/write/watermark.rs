@@ -12,6 +12,7 @@ use serde_json::Value;
 use syncfleet_shared::{
     config::{Column, Task, Watermark},
     model::failure::Failure,
+    store::clock,
     value::json::{self, Rows},
 };
 
@@ -196,6 +197,27 @@ impl<'a> Pass<'a> {
             marks.slipped |= is_counted && is_edit && !is_new;
         }
     }
+}
+
+/// A value that an operator gives, as a pass would have stored it, or why the next could not go on
+/// from it. `stored` shows how the provider spells its values.
+pub fn accept(spec: &Watermark, value: Value, stored: Option<&Value>) -> Result<Value, String> {
+    let shown = excerpt(&value);
+    let mark = Mark::of(spec, &value).ok_or_else(|| {
+        format!("{shown} is not a number or an RFC 3339 time such as 2024-01-01T00:00:00Z")
+    })?;
+    if mark.instant() > Some(clock::now().as_duration().as_secs_f64()) {
+        return Err(format!("{shown} lies in the future, so the next run would drop it"));
+    }
+    // A `start` of 0 suits any provider.
+    let start =
+        Some(&spec.start).filter(|start| Mark::of(spec, start).and_then(Mark::instant) > Some(1e9));
+    let Some(known) = stored.or(start) else { return Ok(value) };
+    if Mark::of(spec, known).is_some_and(|known| !known.is_spelled_like(mark)) {
+        let (path, known) = (spec.path.source(), excerpt(known));
+        return Err(format!("the values at `{path}` look like {known}, and {shown} does not"));
+    }
+    Ok(if json::plain(known).is_string() { json::to_text(&value).into() } else { value })
 }
 
 fn parse(text: &Option<String>) -> Option<Value> {

@@ -10,8 +10,18 @@ use syncfleet_shared::{
 
 use crate::dashboard::{Asked, Session, Shown, given, lists, page, widgets, words};
 
-const OPERATIONS: [&str; 7] =
-    ["run", "cancel", "retry", "pause", "resume", "clear_hold", "dismiss"];
+const OPERATIONS: [&str; 10] = [
+    "run",
+    "cancel",
+    "retry",
+    "pause",
+    "resume",
+    "clear_hold",
+    "dismiss",
+    "forget",
+    "set_watermark",
+    "reset_watermark",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

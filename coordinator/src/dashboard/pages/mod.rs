@@ -14,4 +14,5 @@ pub mod runs;
 pub mod syncs;
 pub mod tasks;
 mod timeline;
+pub mod watermarks;
 pub mod workers;

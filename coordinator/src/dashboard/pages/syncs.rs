@@ -100,7 +100,22 @@ fn row(session: &Session, config: &Config, providers: &[Provider], sync: &SyncSc
                     (None, None) => (widgets::nothing()),
                 }
             }
-            td { div.actions { (run_now(session, config, sync)) } }
+            td { div.actions { (upkeep(session, config, sync)) (run_now(session, config, sync)) } }
+        }
+    }
+}
+
+/// Forget is for a scope that has had a run, and is in trouble or of a task that is gone.
+fn upkeep(session: &Session, config: &Config, sync: &SyncScope) -> Markup {
+    let task = config.tasks.get(&sync.task);
+    let is_troubled = sync.stale || sync.failed_keys > 0;
+    let question = format!("Forget the status, failures and watermarks of {}?", sync.scope);
+    html! {
+        @if task.is_some_and(|task| task.watermark.is_some()) {
+            a.button href=(words::address("/watermarks", &[("scope", &sync.scope)])) { "Watermarks" }
+        }
+        @if sync.last_run_id.is_some() && (task.is_none() || is_troubled && sync.active_run_id.is_none()) {
+            (Button::new(session, "Forget", "/syncs/forget").with("scope", &sync.scope).asking(question))
         }
     }
 }

@@ -13,6 +13,7 @@ pub fn problems(config: &Config) -> Vec<Problem> {
         let mut report = |key: String, checked: Result<(), String>| {
             problems.extend(checked.err().map(|fault| config.problem(&task.setting(&key), fault)));
         };
+        report("renamed_from".into(), check_rename(config, task));
         for (index, then) in task.then.iter().enumerate() {
             report(format!("then.{index}"), check_then(config, task, then));
         }
@@ -35,6 +36,23 @@ fn unsupplied<'t>(
     supplied: impl Fn(&String) -> bool,
 ) -> Option<&'t String> {
     task.params.iter().find(|name| !config.params.contains_key(*name) && !supplied(name))
+}
+
+fn check_rename(config: &Config, task: &Task) -> Result<(), String> {
+    let Some(former) = &task.renamed_from else { return Ok(()) };
+    let mut earlier = config.tasks.values().take_while(|other| other.name != task.name);
+    if *former == task.name {
+        Err("`renamed_from` is the name that this sync had before, not its own".into())
+    } else if config.tasks.contains_key(former) {
+        Err(format!("`{former}` is still a task of this config, so it keeps what it has stored"))
+    } else if let Some(other) = earlier.find(|other| other.renamed_from == task.renamed_from) {
+        Err(format!(
+            "`{}` is renamed from `{former}` too, and only one sync can take over",
+            other.name
+        ))
+    } else {
+        Ok(())
+    }
 }
 
 fn check_then(config: &Config, task: &Task, then: &Then) -> Result<(), String> {

@@ -39,6 +39,10 @@ impl Reader<'_> {
         let work = work(node, provider.as_deref())?;
         if node.get("each").is_none() {
             node.forbid(&["chunk"], "needs `each`, whose rows it groups")?;
+            node.forbid(&["part_key"], "needs `each`, whose columns it names")?;
+        }
+        if let Some(list) = node.get("part_key").filter(|list| list.items().is_empty()) {
+            return Err(list.error("`part_key` needs at least one column of `each`"));
         }
         if node.get("rows").is_none() {
             let reason = "needs `rows`, such as \"$.data[*]\", or \"$\" for the whole reply";
@@ -62,11 +66,13 @@ impl Reader<'_> {
         let task = Task {
             name: node.key.into(),
             kind,
+            renamed_from: node.optional("renamed_from", |node| node.parse(super::name))?,
             priority: node.or("priority", Priority::Normal, |node| node.choice(&priorities))?,
             params: super::distinct(node, "params", super::name)?,
             lock: node.optional("lock", Node::template)?,
             each: node.optional("each", Node::sql)?,
             chunk: node.optional("chunk", |node| Ok(node.count()? as usize))?,
+            part_key: super::distinct(node, "part_key", |column| Ok(column.into()))?,
             rows: node.optional("rows", Node::path)?,
             upsert: node.optional("upsert", reply::upsert)?,
             paging: node.optional("paging", |paging| reply::paging(paging, node, &work))?,

@@ -36,15 +36,6 @@ pub async fn runs(tx: &mut Tx, runs: &[i64]) -> Result<Vec<(i64, Vec<i64>)>> {
     Ok(answers.into_iter().filter_map(|(run, touched)| Some((run, touched?))).collect())
 }
 
-/// Ends the `on_failure` jobs of a task that no live worker has, and returns how many.
-pub async fn unserved_on_failure(postgres: &Postgres, task: &str) -> Result<usize> {
-    let sql = "update syncfleet.jobs set outcome = 'cancelled', finished_at = now()
-               where task = $1 and outcome is null and routed and role = 'on_failure' and token = 0
-                 and not exists (select from syncfleet.workers where $1 = any(tasks) and expires_at > now())
-               returning id";
-    postgres.count(|| query!(sql, task)).await
-}
-
 /// Ends one batch of the waiting jobs of stopped runs, and returns them.
 pub async fn sweep(postgres: &Postgres) -> Result<Vec<i64>> {
     // At random, so that a run with a locked part is not always first.

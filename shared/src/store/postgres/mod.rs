@@ -23,6 +23,7 @@ pub mod presence;
 pub mod reports;
 pub mod rescan;
 pub mod retention;
+pub mod retired;
 pub mod retry;
 pub mod routing;
 pub mod runs;
@@ -34,6 +35,7 @@ mod statement;
 pub mod tick_batches;
 mod tls;
 mod tunnel;
+pub mod watermarks;
 
 pub use error::{PostgresError, Result};
 pub use pool::{Postgres, Tx};

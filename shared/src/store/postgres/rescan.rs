@@ -79,7 +79,7 @@ pub async fn still_open(postgres: &Postgres, fleet: &Fleet, jobs: &[i64]) -> Res
     postgres.fetch(|| query!(sql, jobs, lease(fleet))).await
 }
 
-pub async fn open_among(postgres: &Postgres, jobs: &[i64]) -> Result<Vec<i64>> {
-    let sql = "select id from syncfleet.jobs where id = any($1) and outcome is null";
-    postgres.fetch(|| query!(sql, jobs)).await.map(column)
+pub async fn open_among(postgres: &Postgres, task: &str, jobs: &[i64]) -> Result<Vec<i64>> {
+    let sql = "select id from syncfleet.jobs where id = any($1) and outcome is null and task = $2";
+    postgres.fetch(|| query!(sql, jobs, task)).await.map(column)
 }

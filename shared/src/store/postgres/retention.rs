@@ -1,4 +1,4 @@
-//! Deleting what is older than `keep`, a batch at a time. Scope status and watermarks stay.
+//! Deleting what is older than `keep`, a batch at a time. A scope stays while its task is known.
 
 use std::time::Duration;
 
@@ -81,6 +81,28 @@ pub async fn offers(postgres: &Postgres, keep: Duration) -> Result<usize> {
         select (select count(*) from pairs) + (select count(*) from offers)";
     let (deleted,): (i64,) = postgres.fetch_one(|| query!(sql, keep.as_secs_f64())).await?;
     Ok(deleted as usize)
+}
+
+/// Forgets the scopes whose task no process has known for `keep`, unless they have open jobs.
+/// Returns how many it forgot, or began or ceased to count that time for.
+pub async fn scopes(postgres: &Postgres, keep: Duration, configured: &[&str]) -> Result<usize> {
+    let sql = "
+        with known as (
+            select unnest($2::text[]) union select unnest(tasks) from syncfleet.workers where expires_at > now()
+        ), noted as (
+            update syncfleet.scopes set unknown_since = case when unknown_since is null then now() end
+            where scope = any(array(
+                select scope from syncfleet.scopes where (unknown_since is null) <> (task in (select * from known))
+                limit 1000 for no key update skip locked))
+            returning 1::bigint
+        )
+        select * from noted union all select syncfleet.drop_scope(scope) from (
+            select scope from syncfleet.scopes
+            where unknown_since < now() - $1 * interval '1 second' and task not in (select * from known)
+              and slot_run is null and not exists (select from syncfleet.jobs where scope = scopes.scope and outcome is null)
+            limit 200 for update skip locked
+        ) expired";
+    postgres.count(|| query!(sql, keep.as_secs_f64(), configured)).await
 }
 
 /// Deletes old records of instants, and the schedules of configs that nobody runs any more.

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use sqlx::{AssertSqlSafe, Executor, FromRow, postgres::PgErrorPosition};
 
 use super::{Postgres, PostgresError, Tx};
+use crate::config::Config;
 
 macro_rules! scripts {
     ($($name:literal),* $(,)?) => {
@@ -32,6 +33,7 @@ const MIGRATIONS: &[Script] = scripts![
     "0009_identity",
     "0010_complaints",
     "0011_tick_batches",
+    "0012_retired",
 ];
 
 /// Applied after the migrations. Views come last, because their locks make readers wait.
@@ -47,6 +49,7 @@ const FUNCTIONS: &[Script] = scripts![
     "functions/finish",
     "functions/cancel",
     "functions/retry",
+    "functions/retire",
     "functions/offers",
     "functions/matching",
     "functions/scope_status",
@@ -180,13 +183,17 @@ pub async fn migrate(
 /// table of ours stays locked while the user's `setup` runs.
 pub async fn configure(
     postgres: &Postgres,
-    max_params_bytes: i64,
+    config: &Config,
     setup: Option<Script<'_>>,
     waiting: impl Fn(&str),
 ) -> Result<(), MigrateError> {
-    let sql = "update syncfleet.settings set max_params_bytes = $1 where max_params_bytes <> $1";
+    let sql = "update syncfleet.settings
+               set max_params_bytes = $1, providers = array(select distinct unnest(providers || $2))
+               where max_params_bytes <> $1 or not providers @> $2";
+    let (bytes, providers) =
+        (config.fleet.limits.params as i64, Vec::from_iter(config.providers.keys()));
     patiently(postgres, true, waiting, async |tx| {
-        tx.fetch(sqlx::query_as::<_, ()>(sql).bind(max_params_bytes)).await?;
+        tx.fetch(sqlx::query_as::<_, ()>(sql).bind(bytes).bind(&providers)).await?;
         match setup {
             Some(setup) => setup.run(tx).await,
             None => Ok(()),

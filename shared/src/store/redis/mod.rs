@@ -21,5 +21,6 @@ pub use budget::{Admission, Ask, Budget, CallReport, Heard, QueueDepth, Snapshot
 pub use client::Redis;
 pub use error::RedisError;
 pub(crate) use holder::Holder;
+pub(crate) use queue::BATCH;
 pub use queue::{Claim, Claimed, Due, Settlement, Whereabouts};
 pub use wakes::{Wake, Wakes};

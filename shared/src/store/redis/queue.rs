@@ -20,7 +20,7 @@ static LIST: Script = script!(" flags=no-writes", "list");
 static LOCATE: Script = script!(" flags=no-writes", "locate");
 
 /// The most jobs that one script handles, which keeps each to a few milliseconds.
-const BATCH: usize = 1000;
+pub(crate) const BATCH: usize = 1000;
 
 pub struct Claim<'a> {
     pub provider: &'a str,

@@ -13,9 +13,10 @@ pub struct AuditEntry {
     pub at: Time,
     /// Such as `cli:ada` or `api:10.0.0.7`.
     pub actor: String,
-    /// `run`, `cancel`, `retry`, `pause`, `resume`, `clear_hold` or `dismiss`.
+    /// `run`, `cancel`, `retry`, `pause`, `resume`, `clear_hold`, `dismiss`, `forget`,
+    /// `set_watermark` or `reset_watermark`.
     pub operation: String,
-    /// The task, the provider or the match.
+    /// The task, the provider, the match or the scope.
     pub name: String,
     /// For `retry`, the new run.
     pub run_id: Option<i64>,

@@ -15,6 +15,7 @@ mod syncs;
 mod tasks;
 mod ticks;
 mod values;
+mod watermarks;
 mod workers;
 
 pub use audit::{AuditEntry, AuditFilter, audit};
@@ -30,4 +31,5 @@ pub use syncs::{FailedKey, SyncFilter, SyncScope, SyncStatus, scopes};
 pub use tasks::{FailedAction, Task, failed_actions, task_counts, unknown_runs};
 pub use ticks::{FailedTick, failed_ticks};
 pub use values::{Cause, ExactJson, Limit, List, Time, Total, grouped};
+pub use watermarks::{Watermark, WatermarkFilter, all_watermarks, watermarks};
 pub use workers::{Lease, Worker, live_workers};

@@ -1,0 +1,81 @@
+//! The watermarks that a sync had before its name or its `part_key` changed.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use syncfleet_shared::{
+    Stores,
+    model::failure::Failure,
+    store::postgres::{Tx, watermarks},
+    value::scope,
+};
+
+use super::{
+    guard::Guard,
+    input::{Input, parse, parse_raw},
+};
+use crate::{
+    lease::Stop,
+    write::{WriteError, write_failure},
+};
+
+/// The job's stored watermark. A part's was put in place when its run fanned out.
+pub async fn watermark(
+    stores: &Stores,
+    input: &Input,
+    guard: &Guard,
+) -> Result<Option<Value>, Failure> {
+    let (task, detail) = (&input.task, &input.start.detail);
+    let may_inherit =
+        task.renamed_from.is_some() && task.watermark.is_some() && task.each.is_none();
+    if may_inherit
+        && detail.watermark.is_none()
+        && let Some((scope, former)) =
+            detail.scope.as_ref().zip(task.former_scope(&input.params()?))
+    {
+        let read = watermarks::own_or_former(&stores.postgres, scope, &former);
+        return match guard.clock.paused(read).await {
+            Ok(stored) => stored.as_deref().map(parse).transpose(),
+            Err(error) if error.is_outage() => guard.stop(Stop::Outage).await,
+            Err(error) => Err(write_failure(&error)),
+        };
+    }
+    parse_raw(detail.watermark.as_deref())
+}
+
+/// Puts the watermarks in place for the parts, whose columns are the JSON `lines`.
+pub async fn for_parts(
+    tx: &mut Tx,
+    input: &Input,
+    lines: &str,
+    config_hash: &str,
+) -> Result<(), WriteError> {
+    let task = &input.task;
+    let Some(scope) = input.start.detail.scope.as_ref().filter(|_| task.watermark.is_some()) else {
+        return Ok(());
+    };
+    if let Some(former) = task.former_scope(&input.params()?) {
+        watermarks::inherit(tx, scope, &former).await?;
+    }
+    if task.part_key.is_empty() {
+        return Ok(());
+    }
+    let mut wider =
+        BTreeSet::from_iter(watermarks::wider_keys(tx, scope, task.part_key.len()).await?);
+    if wider.is_empty() {
+        return Ok(());
+    }
+    // The key that a part would have had without `part_key` goes first, and may have been cut short.
+    let mut moves = Vec::new();
+    for line in lines.lines() {
+        let Value::Object(columns) = parse(line)? else { continue };
+        if let Some(old) = wider.take(&scope::key(&columns)) {
+            moves
+                .extend(task.key_of(&columns).ok().filter(|new| *new != old).map(|new| (old, new)));
+        }
+    }
+    for old in wider {
+        moves.extend(scope::narrowed(&old, &task.part_key).map(|new| (old, new)));
+    }
+    Ok(watermarks::rekey(tx, scope, &moves, config_hash).await?)
+}
