@@ -1,13 +1,22 @@
 //! `syncfleet dev`: migrate, coordinator and worker in one process, on private stores by default.
 
-use std::net::SocketAddr;
+use std::{
+    net::{SocketAddr, TcpListener},
+    path::PathBuf,
+    pin::pin,
+    sync::Arc,
+};
 
 use syncfleet_coordinator::Access;
-use syncfleet_shared::{Stores, shutdown};
+use syncfleet_shared::{Stores, config::Config, shutdown};
 use syncfleet_worker::Options;
+use tokio_util::sync::CancellationToken;
 
 use super::{Error, Global, global};
-use crate::dev::private::{self, Postgres, Redis};
+use crate::dev::{
+    changes::Changes,
+    private::{self, Folder, Port, Postgres, Redis},
+};
 use crate::terminal::say;
 
 #[derive(clap::Args)]
@@ -15,39 +24,146 @@ pub struct Args {
     /// Where to serve the HTTP API and the dashboard
     #[arg(long, default_value = "127.0.0.1:8080", value_name = "ADDR")]
     listen: SocketAddr,
+    /// Keep the private database in this folder, for the next time
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let config = global.config()?;
-    config.resolve_secrets()?;
+    if args.data.is_some() && global::url("DATABASE_URL").is_ok() {
+        return Err(Error::usage("--data is for a private database, but DATABASE_URL is set"));
+    }
+    let mut changes = Changes::of(global.config.clone());
+    let config = load(global, &mut changes)?;
     let shutdown = shutdown::on_signal().map_err(Error::failed)?;
     let access = Access::from_env()?;
-    let listener = access.bind(args.listen).await?;
+    let listener = access.bind(args.listen).await?.into_std().map_err(Error::failed)?;
 
     let prepared = shutdown.run_until_cancelled(async {
-        let postgres = Store::find("DATABASE_URL", Postgres::start(&[]), Postgres::url).await?;
-        let redis = Store::find("REDIS_URL", Redis::start(&[]), Redis::url).await?;
-        let stores = Stores::new(config, &postgres.url, &redis.url)?;
-        super::migrate::apply(&stores.postgres, &stores.config, |_| ()).await?;
-        Ok::<_, Error>((postgres, redis, stores))
+        let (postgres, redis) = find_stores(&args).await?;
+        let dev = Dev { postgres, redis, listener, access };
+        dev.migrate(&config).await.map(|()| dev)
     });
-    let Some((postgres, redis, stores)) = prepared.await.transpose()? else { return Ok(()) };
+    let Some(dev) = prepared.await.transpose()? else { return Ok(()) };
 
-    let exports: String = [postgres.export(), redis.export()].into_iter().flatten().collect();
+    let exports: String =
+        [dev.postgres.export(), dev.redis.export()].into_iter().flatten().collect();
     if !exports.is_empty() {
-        say("Private stores are up, and their data ends with this process. In another shell:\n");
+        let data = args.data.map(|folder| format!("stays in {}", folder.display()));
+        let data = data.as_deref().unwrap_or("ends with this process");
+        say(format_args!("Private stores are up, and their data {data}. In another shell:\n"));
         say(exports);
     }
-    say(format_args!("Dashboard: http://{}", listener.local_addr().map_err(Error::failed)?));
-    say("Start a task with `syncfleet run TASK --wait`. Press Ctrl-C to stop.\n");
+    say(format_args!("Dashboard: http://{}", dev.listener.local_addr().map_err(Error::failed)?));
+    say(
+        "Start a task with `syncfleet run TASK --wait`. Changes to the config apply as you save it.",
+    );
+    say("Press Ctrl-C to stop.\n");
 
-    let coordinator =
-        syncfleet_coordinator::run(stores.clone(), listener, access, shutdown.clone());
-    // With connections of its own, as in a deployment.
-    let stores = Stores::new(stores.config.clone(), &postgres.url, &redis.url)?;
-    let worker = syncfleet_worker::run(stores, Options::default(), shutdown);
-    tokio::try_join!(async { Ok::<_, Error>(coordinator.await?) }, async { Ok(worker.await?) })?;
+    let (mut config, mut last_good) = (config, None);
+    while !shutdown.is_cancelled() {
+        let stop = shutdown.child_token();
+        let mut serving = pin!(dev.serve(config.clone(), stop.clone()));
+        tokio::select! {
+            served = &mut serving => match (served, last_good.take()) {
+                // Some mistakes show only when the worker starts.
+                (Err(error), Some(good)) if !shutdown.is_cancelled() => {
+                    refuse(error);
+                    config = good;
+                }
+                (served, _) => return served,
+            },
+            next = dev.next_config(global, &mut changes) => {
+                say(format_args!("Reloading {}, once the running jobs have ended.", global.config.display()));
+                stop.cancel();
+                serving.await?;
+                last_good = Some(std::mem::replace(&mut config, next));
+            }
+        }
+    }
     Ok(())
+}
+
+fn load(global: &Global, changes: &mut Changes) -> Result<Arc<Config>, Error> {
+    let config = global.config()?;
+    config.fleet.setup.iter().for_each(|setup| changes.also(setup.clone()));
+    config.resolve_secrets()?;
+    Ok(config)
+}
+
+fn refuse(error: Error) {
+    error.report();
+    say("The last good config stays in force.");
+}
+
+async fn find_stores(args: &Args) -> Result<(Store<Postgres>, Store<Redis>), Error> {
+    let folder = args.data.as_deref().map(|data| Folder::kept(data, "postgres"));
+    let folder = folder.transpose().map_err(Error::failed)?;
+    // Of Redis only the address is kept: whatever it needs is restored from PostgreSQL.
+    let port = folder.as_ref().map_or_else(Port::reserve, |it| Port::as_before(it, "redis-port"));
+    let redis = async { Redis::start_on(port?, &[]).await };
+    let postgres = async {
+        match folder {
+            Some(folder) => Postgres::start_in(folder).await,
+            None => Postgres::start(&[]).await,
+        }
+    };
+    let postgres = Store::find("DATABASE_URL", postgres, Postgres::url).await?;
+    Ok((postgres, Store::find("REDIS_URL", redis, Redis::url).await?))
+}
+
+/// What outlasts a reload. Requests wait at the listener meanwhile.
+struct Dev {
+    postgres: Store<Postgres>,
+    redis: Store<Redis>,
+    listener: TcpListener,
+    access: Access,
+}
+
+impl Dev {
+    fn stores(&self, config: &Arc<Config>) -> Result<Stores, Error> {
+        Ok(Stores::new(config.clone(), &self.postgres.url, &self.redis.url)?)
+    }
+
+    async fn migrate(&self, config: &Arc<Config>) -> Result<(), Error> {
+        super::migrate::apply(&self.stores(config)?.postgres, config, |_| ()).await
+    }
+
+    /// Runs a coordinator and a worker, each with connections of its own as in a deployment, until
+    /// `stop` or until one of them fails.
+    async fn serve(&self, config: Arc<Config>, stop: CancellationToken) -> Result<(), Error> {
+        let listener = self.listener.try_clone().and_then(tokio::net::TcpListener::from_std);
+        let listener = listener.map_err(Error::failed)?;
+        let coordinator = async {
+            let (_guard, access) = (stop.drop_guard_ref(), self.access.clone());
+            let stores = self.stores(&config)?;
+            Ok::<_, Error>(
+                syncfleet_coordinator::run(stores, listener, access, stop.clone()).await?,
+            )
+        };
+        let worker = async {
+            let _guard = stop.drop_guard_ref();
+            Ok(syncfleet_worker::run(self.stores(&config)?, Options::default(), stop.clone())
+                .await?)
+        };
+        let (coordinator, worker) = tokio::join!(coordinator, worker);
+        coordinator.and(worker)
+    }
+
+    /// Waits for a change after which the config loads and its `setup` has been applied.
+    async fn next_config(&self, global: &Global, changes: &mut Changes) -> Arc<Config> {
+        loop {
+            changes.next().await;
+            let loaded = async {
+                let config = load(global, changes)?;
+                self.migrate(&config).await.map(|()| config)
+            };
+            match loaded.await {
+                Ok(config) => return config,
+                Err(error) => refuse(error),
+            }
+        }
+    }
 }
 
 /// The store that a variable names, or else a private server that lives as long as this value.

@@ -26,6 +26,11 @@ impl Error {
         Self { status: 2, message: message.to_string() }
     }
 
+    /// The work goes on, and we have stopped waiting for it.
+    pub fn timed_out(message: impl Display) -> Self {
+        Self { status: 4, message: message.to_string() }
+    }
+
     pub fn report(self) -> ExitCode {
         // The message may quote a provider or a param.
         let lines: Vec<_> = self.message.lines().map(crate::terminal::printable).collect();

@@ -13,6 +13,7 @@ mod forget;
 mod global;
 mod init;
 mod migrate;
+mod part;
 mod run;
 mod runs;
 mod serve;
@@ -20,6 +21,7 @@ mod show;
 mod status;
 mod table;
 mod trial;
+mod wait;
 mod watermarks;
 
 pub use command::main;

@@ -1,18 +1,17 @@
-//! `syncfleet run`: a manual run, and with `--wait` its progress and that of its follow-ups.
+//! `syncfleet run`: a manual run.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 use syncfleet_shared::{
-    Stores,
-    observe::reports::{self, Progress},
+    config::parse_duration,
+    observe::reports,
     operations::{self, NewRun, Origin},
     value::json::{self, Map},
 };
 
-use super::{Error, Global};
-use crate::terminal::{printable, say};
+use super::{Error, Global, wait::wait};
+use crate::terminal::say;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,6 +23,9 @@ pub struct Args {
     /// Show progress until the run and its follow-ups have ended
     #[arg(long)]
     wait: bool,
+    /// Stop waiting after this long, such as 5m, with exit status 4. The run goes on
+    #[arg(long, requires = "wait", value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
     /// Do not start the task's `then`
     #[arg(long)]
     no_then: bool,
@@ -73,49 +75,13 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     if !args.json {
         say(format_args!("started run {id}"));
     }
-    let outcome = if args.wait { wait(&stores, &task.name, id, !args.json).await } else { Ok(()) };
+    let outcome = if args.wait {
+        wait(&stores, &task.name, id, args.timeout, !args.json).await
+    } else {
+        Ok(())
+    };
     if args.json {
         super::table::say_json(&reports::run(&stores, id).await?)?;
     }
     outcome
-}
-
-async fn wait(stores: &Stores, task: &str, run: i64, verbose: bool) -> Result<(), Error> {
-    let style = ProgressStyle::with_template("{spinner} {bar:30} {pos}/{len} jobs {wide_msg}")
-        .map_err(Error::failed)?;
-    let bar = if verbose { ProgressBar::new(1).with_style(style) } else { ProgressBar::hidden() };
-    if !reports::standing(&stores.postgres).await?.is_served(task) {
-        eprintln!(
-            "no running worker knows this task yet: start one, or restart it with this config"
-        );
-    }
-
-    let (mut open, mut seen) = (vec![run], BTreeSet::from([run]));
-    let (mut ended_jobs, mut unsuccessful) = (0, Vec::new());
-    while !open.is_empty() {
-        tokio::time::sleep(Duration::from_millis(100)).await;
-        let runs = match reports::progress(&stores.postgres, &open).await {
-            Err(error) if error.is_outage() => continue,
-            runs => runs?,
-        };
-        let (ended, going): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| run.is_final);
-        open = going.iter().map(|run| run.id).collect();
-        for Progress { id, name, state, jobs, calls, rows, error, next, .. } in ended {
-            ended_jobs += jobs;
-            open.extend(next.into_iter().filter(|id| seen.insert(*id)));
-            let line = printable(&format!("run {id} {name} {state}"));
-            if verbose {
-                bar.suspend(|| say(format_args!("{line} (calls: {calls}, rows: {rows})")));
-            }
-            if state == "failed" || state == "cancelled" {
-                unsuccessful.push(format!("{line}: {}", printable(&error.unwrap_or_default())));
-            }
-        }
-        bar.set_length((ended_jobs + going.iter().map(|run| run.jobs).sum::<i64>()) as u64);
-        bar.set_position((ended_jobs + going.iter().map(|run| run.jobs_done).sum::<i64>()) as u64);
-        let names: Vec<_> = going.iter().map(|run| format!("{} {}", run.name, run.state)).collect();
-        bar.set_message(printable(&names.join(", ")));
-    }
-    bar.finish_and_clear();
-    if unsuccessful.is_empty() { Ok(()) } else { Err(Error::failed(unsuccessful.join("\n"))) }
 }

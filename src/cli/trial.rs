@@ -5,9 +5,8 @@ use std::sync::Arc;
 use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 use syncfleet_shared::{
-    config::{Config, Kind, Meaning, PagingStyle, RequestSpec, Task},
-    store::{clock, postgres::Postgres},
-    user_sql::{Sql, SqlError},
+    config::{Config, Kind, Meaning, PagingStyle, RequestSpec, Task, Work},
+    store::clock,
     value::{
         json::{self, Map},
         template::Context,
@@ -19,7 +18,7 @@ use syncfleet_worker::{
     write::columns,
 };
 
-use super::{Error, Global, global};
+use super::{Error, Global, part};
 use crate::terminal::{cut, printable, printable_json, say};
 
 /// Stands in for the key that a real run would have.
@@ -35,6 +34,9 @@ pub struct Args {
     /// As for `run`; `previous` stands in for the result of the task before
     #[arg(value_name = "NAME=VALUE")]
     params: Vec<String>,
+    /// The columns of the part to fetch. `each` is asked only for those that are left out
+    #[arg(long, value_name = "NAME=VALUE", num_args = 1..)]
+    part: Vec<String>,
     /// Print JSON, with nothing cut short
     #[arg(long)]
     json: bool,
@@ -42,7 +44,10 @@ pub struct Args {
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let config = global.config()?;
-    let task = config.task(&args.task)?;
+    let task = &match config.task(&args.task)? {
+        task if task.kind == Kind::Action => without_credentials(&config, task)?,
+        task => Task::clone(task),
+    };
     let (Some(spec), Some(provider)) = (task.request(), &task.provider) else {
         return Err(Error::usage(format!("`{}` has no `path`, so no call to try", task.name)));
     };
@@ -51,11 +56,9 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let caller = Caller::new(Arc::clone(provider), config.fleet.limits)
         .map_err(|failure| Error::usage(failure.message))?;
 
-    let mut context = context(task, &params, Map::new());
-    if let Some(each) = &task.each {
-        let part = first_part(&config, each, task.chunk, &context).await?;
-        context = self::context(task, &params, part);
-    }
+    let given = super::run::params(&args.part, config.fleet.limits.depth)?;
+    let part = part::choose(&config, task, given, &context(task, &params, Map::new())).await?;
+    let context = context(task, &params, part);
     let mut trial = Trial { config: &config, task, spec, caller, context };
     match (task.kind, args.json) {
         (Kind::Action, true) => say_json(&json!(trial.preview()?)),
@@ -81,21 +84,24 @@ fn context(task: &Task, params: &Map, part: Map) -> Context {
     context
 }
 
-async fn first_part(
-    config: &Config,
-    each: &Sql,
-    chunk: Option<usize>,
-    context: &Context,
-) -> Result<Map, Error> {
-    let postgres = Postgres::new(&global::url("DATABASE_URL")?, 1, config.fleet.lease.ttl())?;
-    let mut transaction = postgres.begin().await?;
-    let rows = each.fetch(transaction.connection(), context, chunk.unwrap_or(1)).await;
-    transaction.rollback().await;
-    let rows = rows.map_err(|error: SqlError| Error::failed(format!("`each` failed: {error}")))?;
-    let first = rows.first().ok_or_else(|| Error::failed("`each` gives no row, so no call"))?;
-    let list =
-        |name: &String| (name.clone(), rows.iter().map(|row| row.get(name).cloned()).collect());
-    Ok(if chunk.is_some() { first.keys().map(list).collect() } else { first.clone() })
+/// The action as it can be shown without its credentials. Those that must have a certain form get
+/// a made-up one.
+fn without_credentials(config: &Config, action: &Task) -> Result<Task, Error> {
+    let mut shown = Task::clone(config.with_stand_ins()?.task(&action.name)?);
+    if let Some(provider) = shown.provider.as_mut().map(Arc::make_mut)
+        && let Some(Err(absent)) = action.provider.as_ref().map(|provider| provider.url.reveal())
+        && Caller::new(provider.clone().into(), config.fleet.limits).is_err()
+    {
+        eprintln!("warning: {}", absent.summary());
+        provider.url = provider.url.replaced("https://unset.invalid");
+    }
+    if let Work::Call(spec) = &mut shown.work
+        && let Some(key) =
+            action.request().and_then(|spec| spec.sign.as_ref()).filter(|it| it.reveal().is_err())
+    {
+        spec.sign = Some(key.replaced("whsec_AAAA"));
+    }
+    Ok(shown)
 }
 
 struct Trial<'a> {

@@ -1,4 +1,5 @@
 //! What only `syncfleet demo` and `syncfleet dev` need.
 
+pub mod changes;
 pub mod demo;
 pub mod private;

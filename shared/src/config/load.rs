@@ -38,7 +38,17 @@ impl Config {
         environment: BTreeMap<String, String>,
     ) -> Result<Self, ConfigError> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        read::config(&Arc::new(Source { path: path.into(), text, environment }))
+        read::config(&Arc::new(Source {
+            path: path.into(),
+            text,
+            environment,
+            has_stand_ins: false,
+        }))
+    }
+
+    /// For showing a request that is not sent: what is absent reads as `${NAME}`.
+    pub fn with_stand_ins(&self) -> Result<Self, ConfigError> {
+        read::config(&Arc::new(Source { has_stand_ins: true, ..(*self.source).clone() }))
     }
 
     /// Checks that everything needed for calling providers is at hand.

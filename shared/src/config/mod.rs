@@ -7,6 +7,7 @@ mod error;
 mod identity;
 mod keys;
 mod load;
+mod masking;
 mod model;
 mod names;
 mod params;

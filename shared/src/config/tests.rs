@@ -196,6 +196,11 @@ fn mistakes_are_named_at_their_line() {
         ("[sync.a]\nprovider = 'apo'", "did you mean `api`"),
         ("[sync.a]\npath = '/a'", "needs a `provider`"),
         ("[sync.a]\nrows = '$'", "needs `path`"),
+        ("[sync.a]\nrenamed_from = 'a'", "not its own"),
+        ("[sync.a]\nrenamed_from = 'a:id=1'", "cannot be a name"),
+        ("[action.b]\n[sync.a]\nrenamed_from = 'b'", "still a task"),
+        ("[sync.a]\nrenamed_from = 'c'\n[sync.b]\nrenamed_from = 'c'", "only one sync"),
+        ("[action.a]\nrenamed_from = 'b'", "belongs to a sync"),
         ("[action.a]\nstale_after = '1h'", "belongs to a sync"),
         ("[action.a]\n[match.m]\nstart = 'a'\nsides = ['x']", "exactly two sides"),
         ("[sync.a]\n[match.m]\nsides = ['x', 'y']\nstart = 'a'", "starts an action"),
@@ -215,6 +220,10 @@ fn mistakes_are_named_at_their_line() {
         ("sql = 'select {{ run_id }}'", "SQL takes binds"),
         ("sql = ['select 1',\n'select :rows']", "needs `rows`"),
         ("chunk = 5", "needs `each`"),
+        ("part_key = ['id']", "needs `each`"),
+        ("each = 'select id from t'\npart_key = []", "at least one column"),
+        ("each = 'select id from t'\npart_key = ['id', 'id']", "listed twice"),
+        ("each = 'select id from t'\npart_key = ['id',\n'team']", "no column `team`"),
         ("rules = [{ when = 'status == 410', is = 'reset' }]", "needs `paging`"),
         ("rules = [{ when = 'status == 404', is = 'empty', wait = 1 }]", "has no effect"),
         ("rows = 'data'", "starts with `$`"),
@@ -256,11 +265,55 @@ fn no_message_shows_a_credential_written_in_the_file() {
         "oauth = { client_secret = 'hunter2' }",
         "[provider.api.headers]\nkey = hunter2",
         "[provider.api.headers]\nkey: hunter2",
+        "[provider.api.headers]\nx-tenant = hunter2",
+        "whatever = 'hunter2'",
+        "login = { user = 'me', word = 'hunter2' }",
+        "hunter2",
+        "[provider.b]\nurl = 'ftp://host/hooks/hunter2'",
+        "[provider.b]\nurl = 'ftp://host?k=hunter2'",
+        "[provider.b]\nurl = 'https://me:hunter2@host",
+        "[provider]\nb = { url = 'https://host', headers = { a = 'hunter2' }",
+        "[sync.a]\nquery = { api_key = 'hunter2', b = '{{ gone }}' }\nprovider = 'api'\npath = ''",
         "[provider.b]\nurl = 'ftp://me:hunter2@host'",
         "[sync.a]\nheaders = { key = 'hunter2 {{ gone }}' }\nprovider = 'api'\npath = ''",
     ] {
         let shown = parse(&format!("{API}{lines}"), &[]).expect_err(lines).to_string();
         assert!(!shown.contains("hunter2") && shown.contains("*******"), "{shown}");
+    }
+}
+
+#[test]
+fn a_value_is_masked_only_if_it_can_be_a_credential() {
+    let last_line = |lines: &str| {
+        let mut error = parse(&format!("{API}{lines}"), &[]).expect_err(lines);
+        error.problems.remove(0).excerpt.unwrap().text
+    };
+    for lines in [
+        "rejects = 100",
+        "rejects = 1 00",
+        "format = 'ndjson'",
+        "format: csv",
+        "enabled = true",
+        "this is no TOML",
+        "base_url = 'https://api.example.com/v2'",
+        "limit = { per_minute = 300, zone = 'Europe/Paris' }",
+        "headers = { accept = 'application/json', 'a b' = 'c', x-key = 'Bearer ${KEY}' }",
+        "[sync.tokens]\nretries = 3",
+        "[sync.a]\nupsert = { table = 't', key = 'id', columns = { api_key = '$.k' }, newer = 'at' }",
+        "[provider.b]\nurl = 'ftp://api.example.com/v2'",
+    ] {
+        assert_eq!(last_line(lines), lines.lines().last().unwrap());
+    }
+    for (lines, shown) in [
+        ("password = 'sesame'", "password = '******'"),
+        ("pass = 1234 5", "pass = **** *"),
+        (
+            "query = { appid = 'sesame', n = 50, x = [] }",
+            "query = { appid = '******', n = 50, x = [] }",
+        ),
+        ("[provider.b]\nurl = 'ftp://me:pw@host/v2?k=v'", "url = 'ftp://*****@host/v2**=*'"),
+    ] {
+        assert_eq!(last_line(lines), shown);
     }
 }
 

@@ -59,6 +59,11 @@ impl Secret {
         Ok(self.expand()?.text)
     }
 
+    /// The same setting, with plain text for its value.
+    pub fn replaced(&self, text: &str) -> Self {
+        Self { parts: [Part::Text(text.into())].into(), ..self.clone() }
+    }
+
     /// A mistake at this string's place in the config.
     pub fn error(&self, message: impl Into<String>) -> ConfigError {
         self.source.error(self.span.clone(), message)
@@ -126,6 +131,10 @@ impl Expansion {
                 Part::Reference { target, default } => match (self.read(target, source), default) {
                     (Ok(value), _) => self.text += &value,
                     (Err(_), Some(default)) => self.push(default, source)?,
+                    (Err(_), None) if source.has_stand_ins => match target {
+                        Target::Variable(name) => self.text.extend(["${", name, "}"]),
+                        Target::File { .. } => self.text += "${file}",
+                    },
                     (Err(message), None) => return Err(message),
                 },
             }
@@ -239,8 +248,12 @@ mod tests {
     fn secret(text: &str, folder: &Path, variables: &[(&str, &str)]) -> Result<Secret, String> {
         let environment =
             variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        let source =
-            Source { path: folder.join("syncfleet.toml"), text: String::new(), environment };
+        let source = Source {
+            path: folder.join("syncfleet.toml"),
+            text: String::new(),
+            environment,
+            has_stand_ins: false,
+        };
         Secret::parse(text, &Arc::new(source), 0..0).map_err(|error| error.summary())
     }
 

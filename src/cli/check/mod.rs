@@ -16,6 +16,9 @@ const INSTANTS_SHOWN: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Also fail if there is a warning
+    #[arg(long)]
+    strict: bool,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -46,7 +49,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         Ok(config) => examine(&config).await?,
         Err(error) => Report { errors: error.problems, ..Report::default() },
     };
-    report.ok = report.errors.is_empty();
+    report.ok = report.errors.is_empty() && (!args.strict || report.warnings.is_empty());
     if args.json {
         say(serde_json::to_string_pretty(&report).map_err(Error::failed)?);
     } else {
@@ -55,7 +58,14 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
             print(&report, global);
         }
     }
-    if report.ok { Ok(()) } else { Err(ConfigError { problems: report.errors }.into()) }
+    match report {
+        Report { ok: true, .. } => Ok(()),
+        Report { errors, .. } if !errors.is_empty() => Err(ConfigError { problems: errors }.into()),
+        _ => Err(Error::usage(format!(
+            "--strict allows no warning, and this config has {}",
+            report.warnings.len()
+        ))),
+    }
 }
 
 async fn examine(config: &Config) -> Result<Report, Error> {

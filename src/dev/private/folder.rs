@@ -1,8 +1,8 @@
-//! A temporary folder that is removed even if this process is killed.
+//! A folder of this process's own: one that is removed even if the process is killed, or one that stays.
 
 use std::{
-    fs::Permissions,
-    os::unix::fs::PermissionsExt,
+    fs::{DirBuilder, File, Permissions, TryLockError},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -15,8 +15,10 @@ const REMOVE: &str = r#"rm -rf -- "$1"; sleep 2; rm -rf -- "$1""#;
 
 #[derive(Debug)]
 pub struct Folder {
-    dir: TempDir,
-    _undertaker: Undertaker,
+    path: PathBuf,
+    _removal: Option<(TempDir, Undertaker)>,
+    /// Keeps other processes out of a folder that stays.
+    _lock: Option<File>,
 }
 
 impl Folder {
@@ -27,11 +29,27 @@ impl Folder {
             .tempdir()
             .map_err(Error::io("create a temporary folder"))?;
         let undertaker = Undertaker::hire(REMOVE, [dir.path()])?;
-        Ok(Self { dir, _undertaker: undertaker })
+        Ok(Self { path: dir.path().into(), _removal: Some((dir, undertaker)), _lock: None })
+    }
+
+    /// The folder `name` in `parent`, either of which is made if need be.
+    pub fn kept(parent: &Path, name: &str) -> Result<Self, Error> {
+        let path = parent.join(name);
+        let open = || {
+            std::fs::create_dir_all(parent)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+            let lock = File::create(path.join("lock"))?;
+            lock.try_lock().map_err(|error| match error {
+                TryLockError::WouldBlock => std::io::Error::other("another process is using it"),
+                TryLockError::Error(error) => error,
+            })?;
+            Ok(Self { path: std::path::absolute(&path)?, _removal: None, _lock: Some(lock) })
+        };
+        open().map_err(Error::io(format!("keep data in {}", path.display())))
     }
 
     pub fn path(&self) -> &Path {
-        self.dir.path()
+        &self.path
     }
 
     pub fn join(&self, name: &str) -> PathBuf {

@@ -1,6 +1,6 @@
 //! Private Redis and PostgreSQL servers, run from the machine's own binaries.
 //!
-//! Each lives in a temporary folder and on a loopback port of its own, and neither outlives this
+//! Each has a folder, usually a temporary one, and a loopback port of its own. Neither outlives this
 //! process, however it ends. The integration tests include this module by path, so it uses nothing
 //! else from the crate.
 

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::net::TcpSocket;
 
-use super::Error;
+use super::{Error, Folder};
 
 /// Below the ports that kernels hand out, so no connection takes one while its server is down.
 const CANDIDATES: Range<u16> = 20_000..32_000;
@@ -27,6 +27,15 @@ impl Port {
         let pick = || Self::claim(rand::random_range(CANDIDATES));
         let picked = (1..TRIES).find_map(|_| pick().ok()).map_or_else(pick, Ok);
         picked.map_err(Error::io("find a free loopback port"))
+    }
+
+    /// The one that this file of the folder names, if it is free, so that a URL outlasts a restart.
+    pub fn as_before(folder: &Folder, file: &str) -> Result<Self, Error> {
+        let before = std::fs::read_to_string(folder.join(file)).unwrap_or_default();
+        let before = before.parse().ok().and_then(|number| Self::claim(number).ok());
+        let port = before.map_or_else(Self::reserve, Ok)?;
+        folder.write(file, &port.to_string())?;
+        Ok(port)
     }
 
     fn claim(number: u16) -> io::Result<Self> {

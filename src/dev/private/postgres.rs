@@ -25,15 +25,23 @@ pub struct Postgres {
 impl Postgres {
     /// Creates a cluster and starts it. `arguments`, such as `["-c", "fsync=off"]`, follow ours.
     pub async fn start(arguments: &[&str]) -> Result<Self, Error> {
-        let cluster = Cluster {
-            arguments: arguments.iter().map(ToString::to_string).collect(),
-            // Loopback is open to every local user, and a superuser can run programs.
-            password: format!("{:032x}", rand::random::<u128>()),
-            owner: unprivileged_owner()?,
-            folder: Folder::new("postgres")?,
-            port: Port::reserve()?,
-        };
-        cluster.create().await?;
+        let cluster = Cluster::new(Folder::new("postgres")?, Port::reserve()?, arguments)?;
+        cluster.create(&["--no-sync"]).await?;
+        Ok(Self { process: cluster.launch().await?, cluster })
+    }
+
+    /// Starts the cluster that is kept in this folder, or a new one that will be.
+    pub async fn start_in(folder: Folder) -> Result<Self, Error> {
+        let port = Port::as_before(&folder, "port")?;
+        // A fast shutdown, which also keeps what unlogged tables hold.
+        let mut cluster = Cluster { fatal: Signal::SIGINT, ..Cluster::new(folder, port, &[])? };
+        if cluster.folder.join("data/PG_VERSION").exists() {
+            let file = cluster.folder.join("password");
+            let password = std::fs::read_to_string(&file);
+            cluster.password = password.map_err(Error::io(format!("read {}", file.display())))?;
+        } else {
+            cluster.create(&[]).await?;
+        }
         Ok(Self { process: cluster.launch().await?, cluster })
     }
 
@@ -62,10 +70,23 @@ pub struct Cluster {
     owner: Option<User>,
     folder: Folder,
     port: Port,
+    fatal: Signal,
 }
 
 impl Cluster {
-    async fn create(&self) -> Result<(), Error> {
+    fn new(folder: Folder, port: Port, arguments: &[&str]) -> Result<Self, Error> {
+        Ok(Self {
+            arguments: arguments.iter().map(ToString::to_string).collect(),
+            // Loopback is open to every local user, and a superuser can run programs.
+            password: format!("{:032x}", rand::random::<u128>()),
+            owner: unprivileged_owner()?,
+            folder,
+            port,
+            fatal: IMMEDIATE,
+        })
+    }
+
+    async fn create(&self, arguments: &[&str]) -> Result<(), Error> {
         let password_file = self.folder.write("password", &self.password)?;
         if let Some(owner) = &self.owner {
             for path in [self.folder.path(), &password_file] {
@@ -75,11 +96,10 @@ impl Cluster {
         }
 
         let mut command = self.command("initdb")?;
-        command.args(["--username=postgres", "--auth=password", "--pwfile=password"]).args([
-            "--encoding=UTF8",
-            "--locale=C",
-            "--no-sync",
-        ]);
+        command
+            .args(["--username=postgres", "--auth=password", "--pwfile=password"])
+            .args(["--encoding=UTF8", "--locale=C"])
+            .args(arguments);
         let mut initdb = Process::spawn(&mut command, self.folder.join("initdb.log"), IMMEDIATE)?;
         if initdb.wait().await.success() {
             Ok(())
@@ -94,7 +114,7 @@ impl Cluster {
             .args(["-h", "127.0.0.1", "-p", &self.port.to_string()])
             .args(["-c", "unix_socket_directories=", "-c", "logging_collector=off"])
             .args(&self.arguments);
-        let mut process = Process::spawn(&mut command, self.folder.join("server.log"), IMMEDIATE)?;
+        let mut process = Process::spawn(&mut command, self.folder.join("server.log"), self.fatal)?;
         process.announced("ready to accept connections").await?;
         Ok(process)
     }
