@@ -7,7 +7,7 @@ use syncfleet_shared::observe::reports::{self, Attempt, Call, RunDetail, Time};
 
 use super::{
     Error, Global, runs,
-    table::{Table, brief, or_none, relative, say_json, say_sections, took},
+    table::{Table, brief, or_none, relative, say_json, say_sections, took, why},
 };
 
 #[derive(clap::Args)]
@@ -41,6 +41,7 @@ fn summary(detail: &RunDetail) -> Option<String> {
         ("idempotency key", detail.idempotency_key.clone()),
         ("origin", Some(run.origin.clone())),
         ("state", Some(run.state.to_string())),
+        ("waits because", detail.waiting.as_ref().map(why)),
         ("error", run.error.as_ref().map(ToString::to_string)),
         ("uncertain", uncertain.then(|| "a call may have taken effect".into())),
         ("result", run.result.as_ref().map(ToString::to_string)),

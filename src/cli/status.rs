@@ -4,19 +4,29 @@ use serde::Serialize;
 use syncfleet_shared::{
     Stores,
     observe::reports::{
-        self, Limit, List, Obstacle, Provider, SyncFilter, SyncScope, Task, Waiting, Worker,
+        self, FailingAction, Freshness, Limit, List, Obstacle, OfferFilter, Provider, SyncFilter,
+        SyncScope, Task, Time, Worker, grouped,
     },
     value::json,
 };
 
 use super::{
     Error, Global,
-    table::{Table, brief, or_none, relative, say_json, say_sections},
+    table::{Table, brief, or_none, relative, say_json, say_sections, why},
 };
+
+/// Of each table, without `--all`.
+const MOST_ROWS: Limit = Limit::of(20);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print JSON
+    /// List every row, not only the first 20 of each table
+    #[arg(long)]
+    all: bool,
+    /// List only this sync's scopes
+    #[arg(long)]
+    task: Option<String>,
+    /// Print JSON, which is always whole
     #[arg(long)]
     json: bool,
 }
@@ -40,40 +50,96 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     } else if let Some(table) = self::obstacles(&obstacles) {
         say_sections([Some(table + "\n")]);
     }
-    let (providers, workers) =
+    let (mut providers, workers) =
         tokio::try_join!(reports::providers(&stores), reports::workers(&stores))?;
-    let status = Status {
-        obstacles: List::whole(obstacles),
-        syncs: List::whole(all_syncs(&stores).await?),
-        tasks: List::whole(reports::tasks(&stores).await?),
-        providers: List::whole(providers),
-        workers: List::whole(workers),
-    };
-    if args.json {
-        return say_json(&status);
+    let filter = SyncFilter { task: args.task, ..SyncFilter::default() };
+    let most = if args.all || args.json { usize::MAX } else { MOST_ROWS.items() };
+    let (mut syncs, mut tasks) =
+        (read_syncs(&stores, &filter, most).await?, reports::tasks(&stores).await?);
+    if let Some(task) = filter.task.as_ref().filter(|_| syncs.total == 0) {
+        stores.config.task(task)?;
     }
+    if args.json {
+        let (obstacles, syncs) = (List::whole(obstacles), List::whole(syncs.items));
+        let (tasks, providers, workers) =
+            (List::whole(tasks), List::whole(providers), List::whole(workers));
+        return say_json(&Status { obstacles, syncs, tasks, providers, workers });
+    }
+
+    let counts = trouble_first(&stores, filter, &mut syncs, most).await?;
+    let actions = reports::failing_actions(&stores.postgres, &stores.config).await?;
+    let pairs = reports::unknown_pairs(&stores.postgres, &OfferFilter::default()).await?.total();
+    tasks.sort_by_key(|task| task.workers > 0 && !task.paused);
+    providers.sort_by_key(|provider| (provider.stoppage().is_none(), provider.waiting.is_none()));
     say_sections([
-        syncs(&status.syncs.items),
-        failures(&status.syncs.items),
-        failed_ticks(&status.tasks.items),
-        tasks(&status.tasks.items),
-        self::providers(&status.providers.items),
-        self::workers(&status.workers.items).or(Some("No worker is running.".into())),
+        self::syncs(&syncs.items).render(),
+        counts,
+        failures(&syncs.items, most).render(),
+        failing_actions(&actions).render_first(most),
+        (pairs.count > 0)
+            .then(|| format!("The outcome of {} of offers is unknown.", pairs.of("pair"))),
+        failed_ticks(&tasks).render_first(most),
+        self::tasks(&tasks).render_first(most),
+        self::providers(&providers).render_first(most),
+        self::workers(&workers).render_first(most).or(Some("No worker is running.".into())),
     ]);
     Ok(())
 }
 
-async fn all_syncs(stores: &Stores) -> Result<Vec<SyncScope>, Error> {
-    let mut filter = SyncFilter { limit: Limit::MAX, ..SyncFilter::default() };
-    let mut all = Vec::new();
-    loop {
+async fn read_syncs(
+    stores: &Stores,
+    filter: &SyncFilter,
+    most: usize,
+) -> Result<List<SyncScope>, Error> {
+    let mut filter = SyncFilter { limit: Limit::of(most.min(2000) as u16), ..filter.clone() };
+    let mut syncs = reports::syncs(stores, &filter).await?;
+    while syncs.items.len() < most && syncs.next.is_some() {
+        filter.cursor = syncs.next;
         let List { items, next, .. } = reports::syncs(stores, &filter).await?;
-        all.extend(items);
-        if next.is_none() {
-            return Ok(all);
-        }
-        filter.cursor = next;
+        syncs.items.extend(items);
+        syncs.next = next;
     }
+    Ok(syncs)
+}
+
+/// Puts the scopes that need attention first, from whichever page. If some scopes are then left
+/// out, it returns their counts.
+async fn trouble_first(
+    stores: &Stores,
+    filter: SyncFilter,
+    syncs: &mut List<SyncScope>,
+    most: usize,
+) -> Result<Option<String>, Error> {
+    if syncs.next.is_none() {
+        syncs.items.sort_by_key(|sync| {
+            (sync.failed_keys == 0, !sync.stale || sync.last_success_at.is_none())
+        });
+        return Ok(None);
+    }
+    let filter = SyncFilter { troubled: true, worst_first: true, limit: MOST_ROWS, ..filter };
+    let troubled = reports::syncs(stores, &filter).await?;
+    let summary = format!(
+        "{most} of {} are shown, and {} need attention. For the rest, add --all or --task NAME.",
+        syncs.total().of("scope"),
+        troubled.total()
+    );
+    syncs.items.retain(|sync| troubled.items.iter().all(|other| other.scope != sync.scope));
+    syncs.items.splice(..0, troubled.items);
+    syncs.items.truncate(most);
+
+    let mut tasks = reports::freshness(&stores.postgres, &stores.config).await?;
+    tasks.retain(|sync| filter.task.as_ref().is_none_or(|task| *task == sync.task));
+    tasks.sort_by_key(|sync| (sync.failing == 0, sync.stale == 0));
+    let mut table =
+        Table::new(&["all of", "scopes", "failing", "stale or never synced", "last success"]);
+    for Freshness { task, last_success, scopes, stale, failing } in &tasks {
+        let success = or_none(last_success.map(Time::from_millis).map(relative));
+        table.row(&[task, &grouped(*scopes), &grouped(*failing), &grouped(*stale), &success]);
+    }
+    Ok([Some(summary), table.render_first(most)]
+        .into_iter()
+        .flatten()
+        .reduce(|a, b| a + "\n\n" + &b))
 }
 
 fn obstacles(obstacles: &[Obstacle]) -> Option<String> {
@@ -84,9 +150,16 @@ fn obstacles(obstacles: &[Obstacle]) -> Option<String> {
     table.render()
 }
 
-fn syncs(syncs: &[SyncScope]) -> Option<String> {
-    let mut table =
-        Table::new(&["sync", "status", "last success", "active run", "next retry", "next tick"]);
+fn syncs(syncs: &[SyncScope]) -> Table {
+    let mut table = Table::new(&[
+        "sync",
+        "status",
+        "last success",
+        "active run",
+        "next retry",
+        "next tick",
+        "waits because",
+    ]);
     for sync in syncs {
         let stale = if sync.stale && sync.last_success_at.is_some() { " (stale)" } else { "" };
         table.row(&[
@@ -96,15 +169,19 @@ fn syncs(syncs: &[SyncScope]) -> Option<String> {
             &or_none(sync.active_run_id),
             &or_none(sync.next_retry_at.map(relative)),
             &or_none(sync.next_tick_at.map(relative)),
+            &or_none(sync.waiting.as_ref().map(why)),
         ]);
     }
-    table.render()
+    table
 }
 
-fn failures(syncs: &[SyncScope]) -> Option<String> {
+/// The scopes share `most` rows, but each gets one.
+fn failures(syncs: &[SyncScope], most: usize) -> Table {
+    let each = (most / syncs.iter().filter(|sync| sync.failed_keys > 0).count().max(1)).max(1);
     let mut table = Table::new(&["failing", "key", "run", "error"]);
     for sync in syncs {
-        for failure in &sync.failures {
+        let shown = &sync.failures[..sync.failures.len().min(each)];
+        for failure in shown {
             table.row(&[
                 &sync.scope,
                 &or_none(failure.key.as_ref()),
@@ -112,23 +189,33 @@ fn failures(syncs: &[SyncScope]) -> Option<String> {
                 &brief(&failure.error),
             ]);
         }
-        if let more @ 1.. = sync.failed_keys - sync.failures.len() as i64 {
+        if let more @ 1.. = sync.failed_keys - shown.len() as i64 {
             table.row(&[&sync.scope, &format_args!("and {more} more")]);
         }
     }
-    table.render()
+    table
 }
 
-fn failed_ticks(tasks: &[Task]) -> Option<String> {
+fn failing_actions(actions: &[FailingAction]) -> Table {
+    let mut table = Table::new(&["failing action", "runs", "newest", "error"]);
+    for action in actions {
+        let what = if action.is_retrying { "retrying" } else { "failed in the last day" };
+        let runs = format!("{} {what}", action.runs());
+        table.row(&[&action.task, &runs, &action.run_id, &brief(&action.error)]);
+    }
+    table
+}
+
+fn failed_ticks(tasks: &[Task]) -> Table {
     let mut table = Table::new(&["failing schedule", "of", "last tick", "error"]);
     for tick in tasks.iter().flat_map(|task| &task.failed_ticks) {
         table.row(&[&tick.schedule, &tick.task, &relative(tick.instant), &brief(&tick.error)]);
     }
-    table.render()
+    table
 }
 
 /// Only those with something to tell.
-fn tasks(tasks: &[Task]) -> Option<String> {
+fn tasks(tasks: &[Task]) -> Table {
     let mut table = Table::new(&["task", "provider", "open jobs", "note"]);
     for task in tasks.iter().filter(|task| task.open_jobs > 0 || task.paused) {
         let notes = [
@@ -145,20 +232,16 @@ fn tasks(tasks: &[Task]) -> Option<String> {
             &notes.join(", "),
         ]);
     }
-    table.render()
+    table
 }
 
-fn providers(providers: &[Provider]) -> Option<String> {
+fn providers(providers: &[Provider]) -> Table {
     let headings =
         ["provider", "breaker", "rate", "quota left", "running", "due", "queued", "waits because"];
     let mut table = Table::new(&headings);
     for Provider { name, breaker, rate, quotas, backlog, waiting, .. } in providers {
         let quota = |quota: &reports::Quota| {
             format!("{:.0} of {} {}/{}", quota.left, quota.limit, quota.unit, quota.window)
-        };
-        let why = |Waiting { message, until, .. }: &Waiting| match until {
-            Some(until) => format!("{message}; that ends {}", relative(*until)),
-            None => message.clone(),
         };
         table.row(&[
             name,
@@ -171,14 +254,14 @@ fn providers(providers: &[Provider]) -> Option<String> {
             &or_none(waiting.as_ref().map(why)),
         ]);
     }
-    table.render()
+    table
 }
 
-fn workers(workers: &[Worker]) -> Option<String> {
+fn workers(workers: &[Worker]) -> Table {
     let mut table = Table::new(&["worker", "config", "jobs", "started"]);
     for worker in workers {
         let jobs = format!("{} of {}", worker.running, worker.concurrency);
         table.row(&[&worker.id, &worker.config_hash, &jobs, &relative(worker.started_at)]);
     }
-    table.render()
+    table
 }

@@ -4,7 +4,10 @@ use std::fmt::Display;
 
 use comfy_table::presets::NOTHING;
 use serde::Serialize;
-use syncfleet_shared::{observe::reports::Time, store::clock};
+use syncfleet_shared::{
+    observe::reports::{Time, Waiting},
+    store::clock,
+};
 
 use super::Error;
 use crate::terminal::{cut, printable, printable_json, say};
@@ -29,6 +32,20 @@ impl Table {
         self.0.add_row(cells.iter().map(|cell| printable(&cell.to_string().replace('\t', " "))));
     }
 
+    /// With only its first `most` rows, and how many more `--all` would show.
+    pub fn render_first(self, most: usize) -> Option<String> {
+        let left_out = self.0.row_count().saturating_sub(most);
+        if left_out == 0 {
+            return self.render();
+        }
+        let mut short = Self::new(&[]);
+        if let Some(header) = self.0.header() {
+            short.0.set_header(header.clone());
+        }
+        short.0.add_rows(self.0.row_iter().take(most).cloned());
+        Some(format!("{}\nand {left_out} more, with --all", short.render()?))
+    }
+
     /// `None` if it has no rows.
     pub fn render(mut self) -> Option<String> {
         self.0.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
@@ -48,6 +65,14 @@ pub fn say_json(report: &impl Serialize) -> Result<(), Error> {
 
 pub fn or_none(value: Option<impl Display>) -> String {
     value.map_or_else(|| NONE.into(), |value| value.to_string())
+}
+
+/// Why something waits, and until when.
+pub fn why(Waiting { message, until, .. }: &Waiting) -> String {
+    match until {
+        Some(until) => format!("{message}; that ends {}", relative(*until)),
+        None => message.clone(),
+    }
 }
 
 /// Cuts a long message to fit a row.

@@ -7,9 +7,9 @@ use syncfleet_shared::observe::reports::{Limit, List, RunFilter, Total};
 use super::{extract::Fields, given, words};
 use crate::api::problem::Problem;
 
-/// Such as `1,204 runs` or `10,000+ runs`, to go beside a heading.
+/// To go beside a heading.
 pub fn total<T>(list: &List<T>, noun: &str) -> Markup {
-    html! { " " span.total { (list.total()) " " (noun) @if list.total != 1 { "s" } } }
+    html! { " " span.total { (list.total().of(noun)) } }
 }
 
 /// A form with one search box. It keeps those of `kept` that are not empty.

@@ -138,16 +138,22 @@ pub fn cause(cause: &Cause, most_bytes: usize) -> Markup {
     }
 }
 
-/// The reason, as the end of a sentence about a provider.
+/// The reason as the end of a sentence, with when it ends and the run to look at.
 pub fn waiting(waiting: &Waiting) -> Markup {
     html! {
-        (waiting.message)
+        bdi { (words::clipped(&waiting.message, 400)) }
         @if let Some(until) = waiting.until {
             (if waiting.reason == Reason::Breaker { ". The next probe is " } else { ". The wait ends " })
             (time(until))
         }
         "."
+        @if let Some(run) = waiting.run_id { " See " (run_link(run)) "." }
     }
+}
+
+/// Why a run or a scope waits, as sentences of their own.
+pub fn why(reason: &Waiting) -> Markup {
+    waiting(&Waiting { message: words::capitalized(&reason.message), ..reason.clone() })
 }
 
 pub fn usage(usage: &BTreeMap<String, Number>) -> String {

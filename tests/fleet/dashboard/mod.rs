@@ -1,5 +1,6 @@
 //! The dashboard: in a browser, and as plain HTTP.
 
+mod attention;
 mod base_path;
 mod browser;
 mod chromium;

@@ -25,7 +25,7 @@ async fn the_overview_says_what_is_stale_why_it_waits_and_what_to_press() {
         .execute("update syncfleet.scopes set last_success_at = now() - interval '48 hours'")
         .await;
     let reason = "api waits: it asked us to wait (rate_limited). The wait ends in 1h 59m.";
-    let stale = ["teams label=plain is stale", "Last success 2d ago. Nothing is scheduled."];
+    let stale = ["teams label=plain is stale", "Last success 2d ago. No schedule starts it."];
     operator
         .reads("/", &[&stale[..], &[reason, "Clear hold", "1 throttled", "1 delayed"]].concat())
         .await;

@@ -6,4 +6,5 @@ mod finding;
 mod forgetting;
 mod renaming;
 mod shop;
+mod waits;
 mod watermarks;

@@ -144,6 +144,7 @@ impl<'a> Calls<'a> {
             if failure.counts_for_breaker() {
                 let report = CallReport {
                     breaker: Some(Heard::Failure),
+                    job: Some(self.guard.lease.member.clone()),
                     probe: was_probe(),
                     ..CallReport::default()
                 };

@@ -8,15 +8,16 @@ use syncfleet_shared::{
     config::DEFAULT_PROVIDER,
     observe::{
         metrics::samples::STEP,
-        reports::{self, Backlog, Freshness, Provider, Time},
+        reports::{self, Backlog, Freshness, Limit, Provider, Time},
     },
     store::postgres::samples,
 };
 
-use super::{attention::Attention, provider};
+use super::{attention, provider};
 use crate::api::problem::Problem;
 use crate::dashboard::{Asked, Session, Shown, Tone, chart::COLUMNS, page, widgets, words};
 
+const MOST_SCOPES: Limit = Limit::of(6);
 /// Each window's name, and the samples in one of its columns.
 const WINDOWS: [(&str, u32); 3] = [("10m", 1), ("1h", 6), ("6h", 36)];
 
@@ -32,29 +33,29 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<C
         .find(|(name, _)| chosen.as_ref().is_none_or(|chosen| chosen == name))
         .ok_or_else(|| Problem::malformed("the window is 10m, 1h or 6h"))?;
     let step = STEP * samples;
-    let (mut providers, syncs, attention, columns, latest) = tokio::try_join!(
-        reports::providers(&stores),
+    let (syncs, mut attention, columns, latest) = tokio::try_join!(
         reports::freshness(&stores.postgres, &stores.config),
-        Attention::read(&stores),
+        reports::attention(&stores, MOST_SCOPES),
         samples::columns(&stores.postgres, step, COLUMNS),
         samples::columns(&stores.postgres, STEP, provider::SAMPLES_A_MINUTE + 1),
     )?;
+    let mut providers = std::mem::take(&mut attention.survey.providers);
     providers.sort_by_key(|provider| provider.name == DEFAULT_PROVIDER);
 
-    let (concerns, list) = attention.list(&session, &stores.config, &providers);
+    let concerns = attention.total();
     let tab = |(name, _): (&str, _)| {
         (name.to_owned(), words::address("/", &[("window", name)]), name == window)
     };
     let content = html! {
         div.heading {
-            h1 { @match concerns {
+            h1 { @match concerns.count {
                 0 => { span.mark.good {} "Nothing needs attention" }
                 1 => "1 thing needs attention",
-                _ => { @if attention.more_scopes { "At least " } (concerns) " things need attention" }
+                _ => { (concerns) " things need attention" }
             } }
-            (totals(&providers, attention.workers))
+            (totals(&providers, attention.survey.standing.workers.len()))
         }
-        (list)
+        (attention::list(&session, &stores.config, &attention))
         @if !syncs.is_empty() {
             section #freshness {
                 div.heading { h2 { "Freshness" } a href="/syncs" { "All syncs" } }
@@ -69,7 +70,8 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<C
             }
         }
     };
-    let title = if concerns > 0 { format!("({concerns}) Overview") } else { "Overview".into() };
+    let title =
+        if concerns.count > 0 { format!("({concerns}) Overview") } else { "Overview".into() };
     Ok(page(&session, "Overview", &title, content))
 }
 

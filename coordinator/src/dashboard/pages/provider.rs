@@ -5,7 +5,7 @@ use std::time::Duration;
 use maud::{Markup, html};
 use syncfleet_shared::{
     config::{Config, DEFAULT_PROVIDER},
-    observe::reports::{BreakerState, Provider, Quota, Reason, Waiting},
+    observe::reports::{BreakerState, Provider, Quota, Reason},
     store::postgres::samples::Column,
 };
 
@@ -20,15 +20,6 @@ pub const SAMPLES_A_MINUTE: usize = 6;
 pub fn of_task<'a>(config: &Config, providers: &'a [Provider], task: &str) -> Option<&'a Provider> {
     let name = config.tasks.get(task)?.provider_name();
     providers.iter().find(|provider| provider.name == name)
-}
-
-/// A wait that only time or an operator will end. Being paced is normal, and is none.
-pub fn stoppage(provider: &Provider) -> Option<&Waiting> {
-    use Reason::{Breaker, Hold, Paused, Quota, RedisRefuses, RedisUnavailable};
-    let stops = |it: &&Waiting| {
-        matches!(it.reason, RedisUnavailable | RedisRefuses | Paused | Hold | Quota | Breaker)
-    };
-    provider.waiting.as_ref().filter(stops)
 }
 
 /// The button that gets it going again, if there is one.
@@ -62,6 +53,12 @@ pub fn card(
                 (badges(provider))
                 @if let Some(waiting) = &provider.waiting {
                     p.muted { "Waits: " (widgets::waiting(waiting)) }
+                }
+                // An open breaker's reason has it already.
+                @if let Some(call) = &provider.last_failure {
+                    @if provider.waiting.as_ref().is_none_or(|it| it.reason != Reason::Breaker) {
+                        p.muted { "Last answer: " a.failure href={ "/runs/" (call.run_id) } { (widgets::cause(&call.error, 200)) } }
+                    }
                 }
                 div.actions {
                     (remedy(session, provider))

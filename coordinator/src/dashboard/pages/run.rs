@@ -4,7 +4,7 @@ use axum::extract::State;
 use maud::{Markup, html};
 use syncfleet_shared::{
     Stores,
-    observe::reports::{self, ExactJson, Job, Reason, Run, RunDetail, RunState, Survey, Waiting},
+    observe::reports::{self, ExactJson, Job, Reason, RunDetail, RunState},
     store::clock,
 };
 
@@ -16,7 +16,7 @@ const MOST_JSON_BYTES: usize = 20_000;
 pub async fn show(session: Session, State(stores): State<Stores>, id: Named<i64>) -> Shown {
     let detail = reports::run_detail(&stores, id?.0).await?;
     let run = &detail.run;
-    let wait = why_it_waits(&stores, &session, run).await?;
+    let wait = why_it_waits(&stores, &session, &detail).await?;
     let in_trouble = |job: &&Job| matches!(job.state, RunState::Failed | RunState::Retrying);
     let troubled: Vec<_> = detail.jobs.iter().filter(in_trouble).collect();
     let content = html! {
@@ -78,37 +78,15 @@ fn actions(session: &Session, detail: &RunDetail) -> Markup {
 async fn why_it_waits(
     stores: &Stores,
     session: &Session,
-    run: &Run,
+    detail: &RunDetail,
 ) -> Result<Option<Markup>, Refusal> {
-    let is_under_way = run.state == RunState::Running;
-    let may_wait = matches!(run.state, RunState::Queued | RunState::Retrying)
-        || is_under_way && run.parts.total > 0;
-    if !may_wait {
-        return Ok(None);
-    }
-    if let Some(time) = run.next_attempt_at.filter(|time| time.0 > clock::now() && !is_under_way) {
-        let what = if run.state == RunState::Queued { "It" } else { "Its next attempt" };
-        return Ok(Some(html! { p { (what) " is due " (widgets::time(time)) "." } }));
-    }
-    let Survey { providers, standing, .. } = reports::survey(stores).await?;
-    if standing.is_paused(&run.task) {
-        let resume = Button::pause_or_resume(session, &run.task, true);
-        return Ok(Some(html! { p { b { (run.task) } " is paused." } (resume) }));
-    } else if !standing.is_served(&run.task) {
-        return Ok(Some(html! { p { "No live worker has " b { (run.task) } "." } }));
-    }
-    Ok(provider::of_task(&stores.config, &providers, &run.task).and_then(|provider| {
-        // Those two reasons are about other tasks, then.
-        let applies = |it: &&Waiting| !matches!(it.reason, Reason::NoWorker | Reason::TaskPaused);
-        let waiting = provider::stoppage(provider).or(provider
-            .waiting
-            .as_ref()
-            .filter(applies)
-            .filter(|_| !is_under_way))?;
-        Some(html! {
-            p { b { (provider.name) } " waits: " (widgets::waiting(waiting)) }
-            (provider::remedy(session, provider))
-        })
+    let (Some(waiting), task) = (&detail.waiting, &detail.run.task) else { return Ok(None) };
+    let providers =
+        if waiting.is_of_the_budget() { reports::providers(stores).await? } else { Vec::new() };
+    Ok(Some(html! {
+        p { (widgets::why(waiting)) }
+        @if waiting.reason == Reason::TaskPaused { (Button::pause_or_resume(session, task, true)) }
+        @if let Some(provider) = provider::of_task(&stores.config, &providers, task) { (provider::remedy(session, provider)) }
     }))
 }
 

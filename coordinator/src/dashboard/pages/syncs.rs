@@ -6,11 +6,10 @@ use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
     config::{Config, Kind},
-    observe::reports::{self, Provider, SyncFilter, SyncScope, SyncStatus},
+    observe::reports::{self, SyncFilter, SyncScope, SyncStatus},
     value::json,
 };
 
-use super::provider;
 use crate::dashboard::{Asked, Button, Session, Shown, Tone, given, lists, page, widgets, words};
 
 #[derive(Default, Deserialize)]
@@ -33,8 +32,7 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<F
         cursor: given(&cursor),
         ..SyncFilter::default()
     };
-    let (syncs, providers) =
-        tokio::try_join!(reports::syncs(&stores, &filter), reports::providers(&stores))?;
+    let syncs = reports::syncs(&stores, &filter).await?;
 
     let of_tab = |(status, troubled): (Option<SyncStatus>, bool)| {
         [
@@ -68,7 +66,7 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<F
                     th { "Scope" } th { "Status" } th { "Last success" } th { "Next tick" }
                     th { "Next retry" } th { "Run" } td {}
                 } }
-                tbody { @for sync in &syncs.items { (row(&session, &stores.config, &providers, sync)) } }
+                tbody { @for sync in &syncs.items { (row(&session, &stores.config, sync)) } }
             }
         } @else if filter.search.is_some() || status.is_some() {
             (widgets::empty("No scope matches", html! { a href="/syncs" { "Show all syncs" } }))
@@ -82,10 +80,10 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<F
     Ok(page(&session, "Syncs", "Syncs", content))
 }
 
-fn row(session: &Session, config: &Config, providers: &[Provider], sync: &SyncScope) -> Markup {
+fn row(session: &Session, config: &Config, sync: &SyncScope) -> Markup {
     html! {
         tr id={ "scope-" (sync.scope) } {
-            td.lead { (name(sync)) p.muted { (obstacle(config, providers, sync)) } }
+            td.lead { (name(sync)) p.muted { (obstacle(sync)) } }
             td.tight {
                 (widgets::state(&sync.status))
                 @if sync.stale && sync.status != "never_synced" { " " (widgets::badge(Tone::Warn, "stale")) }
@@ -128,16 +126,10 @@ pub fn name(sync: &SyncScope) -> Markup {
     }
 }
 
-/// What failed, and what holds the scope's provider back.
-pub fn obstacle(config: &Config, providers: &[Provider], sync: &SyncScope) -> Markup {
-    let provider = provider::of_task(config, providers, &sync.task);
-    let stoppage = provider.and_then(provider::stoppage);
-    let has_work = sync.active_run_id.is_some() || sync.next_retry_at.is_some();
+/// Why it waits, and what failed.
+pub fn obstacle(sync: &SyncScope) -> Markup {
     html! {
-        @if provider.is_none() { "The config no longer has this task. " }
-        @if let Some((provider, waiting)) = provider.zip(stoppage).filter(|_| has_work) {
-            (provider.name) " waits: " (widgets::waiting(waiting)) " "
-        }
+        @if let Some(waiting) = &sync.waiting { (widgets::why(waiting)) " " }
         @if let Some(failure) = sync.failures.first() {
             a.failure href={ "/runs/" (failure.run_id) } {
                 @if let Some(key) = &failure.key {

@@ -51,6 +51,7 @@ mod tests {
             paused: false,
             hold: None,
             breaker: None,
+            last_failure: None,
             rate: None,
             quotas: Vec::new(),
             concurrency: None,

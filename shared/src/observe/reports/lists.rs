@@ -2,6 +2,7 @@
 
 use futures_util::future::join_all;
 
+use super::why::{Subject, why};
 use crate::{
     Stores,
     operations::OperationError,
@@ -23,7 +24,12 @@ pub async fn run(stores: &Stores, id: i64) -> Result<Run, OperationError> {
 }
 
 pub async fn run_detail(stores: &Stores, id: i64) -> Result<RunDetail, OperationError> {
-    reports::find_detail(&stores.postgres, id).await?.ok_or_else(|| OperationError::no_run(id))
+    let found = reports::find_detail(&stores.postgres, id).await?;
+    let mut detail = found.ok_or_else(|| OperationError::no_run(id))?;
+    if !detail.run.state.is_final() {
+        detail.waiting = why(stores, &[Subject::Run(id)]).await?.pop().flatten();
+    }
+    Ok(detail)
 }
 
 /// In the order of their names.

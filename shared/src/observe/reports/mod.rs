@@ -3,16 +3,20 @@
 //!
 //! Every report needs PostgreSQL. While Redis is out, what only Redis knows is null.
 
+mod attention;
 mod lists;
 mod obstacles;
 mod provider;
 mod providers;
 mod syncs;
+mod ticks;
 mod waiting;
+mod why;
 
+pub use attention::{Attention, Concern, attention};
 pub use lists::{run, run_detail, tasks, workers};
 pub use obstacles::{Obstacle, obstacles};
-pub use provider::{Backlog, Breaker, BreakerState, Hold, Provider, Quota, Rate, Reason, Waiting};
+pub use provider::{Backlog, Breaker, BreakerState, Hold, Provider, Quota, Rate};
 pub use providers::{Survey, providers, survey};
 pub use syncs::syncs;
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::store::postgres::reports::Time;
+use crate::store::postgres::reports::{FailedCall, Reason, Time, Waiting};
 
 /// A provider, with the limits of the newest config that a live worker has.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -14,6 +14,8 @@ pub struct Provider {
     pub hold: Option<Hold>,
     /// Null while Redis is out.
     pub breaker: Option<Breaker>,
+    /// What it answered to the latest call that the breaker counts. Null once a call has succeeded.
+    pub last_failure: Option<FailedCall>,
     pub rate: Option<Rate>,
     pub quotas: Vec<Quota>,
     pub concurrency: Option<u32>,
@@ -23,6 +25,17 @@ pub struct Provider {
     pub backlog: Option<Backlog>,
     /// Null if nothing holds its work back.
     pub waiting: Option<Waiting>,
+}
+
+impl Provider {
+    /// A wait that only time or an operator will end. Being paced is normal, and is none.
+    pub fn stoppage(&self) -> Option<&Waiting> {
+        let stops = |it: &&Waiting| {
+            it.is_of_the_budget()
+                || matches!(it.reason, Reason::RedisUnavailable | Reason::RedisRefuses)
+        };
+        self.waiting.as_ref().filter(stops)
+    }
 }
 
 /// A wait that the provider asked for.
@@ -90,31 +103,4 @@ pub struct Backlog {
     pub running: u64,
     /// When the first in its queues was due, or will be.
     pub first_due_at: Option<Time>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
-pub struct Waiting {
-    pub reason: Reason,
-    /// For a person to read. It leaves out `until`.
-    pub message: String,
-    /// Null if no time is set.
-    pub until: Option<Time>,
-}
-
-/// More may be added.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Reason {
-    RedisUnavailable,
-    Paused,
-    Hold,
-    Quota,
-    Breaker,
-    NoWorker,
-    TaskPaused,
-    Concurrency,
-    Rate,
-    WorkersBusy,
-    NotDue,
-    RedisRefuses,
 }

@@ -1,6 +1,6 @@
 //! Each provider's budget and backlog.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use futures_util::future::join_all;
 
@@ -15,7 +15,7 @@ use crate::{
         Blame, clock,
         postgres::{
             PostgresError, presence,
-            reports::{Standing, Time, standing},
+            reports::{Standing, Time, last_failed_calls, standing},
         },
         redis::{Budget, Snapshot},
     },
@@ -27,6 +27,19 @@ pub struct Survey {
     /// For each provider, unless Redis is out.
     pub snapshots: Vec<Option<Snapshot>>,
     pub standing: Standing,
+}
+
+impl Survey {
+    /// A provider, and whether it is being paced.
+    pub(super) fn of(&self, name: &str) -> Option<(&Provider, bool)> {
+        let index = self.providers.iter().position(|provider| provider.name == name)?;
+        Some((&self.providers[index], self.snapshots[index].as_ref().is_some_and(is_paced)))
+    }
+}
+
+/// Whether the rate admits no call yet.
+fn is_paced(snapshot: &Snapshot) -> bool {
+    snapshot.budget.next_slot > snapshot.now
 }
 
 pub async fn providers(stores: &Stores) -> Result<Vec<Provider>, PostgresError> {
@@ -43,6 +56,10 @@ pub async fn survey(stores: &Stores) -> Result<Survey, PostgresError> {
         presence::limits(&stores.postgres),
     );
     let (saved, in_force) = (saved?, in_force?);
+    let failed = snapshots.iter().flatten().filter_map(|snapshot| snapshot.budget.last_failure);
+    let mut failures = HashMap::<_, _>::from_iter(
+        last_failed_calls(&stores.postgres, &Vec::from_iter(failed)).await?,
+    );
 
     let mut providers = Vec::new();
     for ((&name, tasks), inspected) in tasks.iter().zip(&snapshots) {
@@ -50,6 +67,7 @@ pub async fn survey(stores: &Stores) -> Result<Survey, PostgresError> {
         let configured = stores.config.providers.get(name).map(|provider| &provider.limits);
         let limits = in_force.get(name).or(configured).cloned().unwrap_or_default();
         let mut provider = describe(name, &limits, &saved, snapshot);
+        provider.last_failure = snapshot.and_then(|it| failures.remove(&it.budget.last_failure?));
         let circumstances = snapshot.map(|snapshot| circumstances(&saved, tasks, snapshot));
         provider.waiting = match inspected {
             Err(error) if error.blame() == Blame::Setup => Some(waiting::refused(&error.fault())),
@@ -68,14 +86,11 @@ fn circumstances(saved: &Standing, tasks: &[&str], snapshot: &Snapshot) -> Circu
         due.map(|(task, _)| task.to_string()).partition(|task| saved.is_paused(task));
     let (served, unserved): (Vec<_>, Vec<_>) =
         going.into_iter().partition(|task| saved.is_served(task));
-    let has_room = |(tasks, room): &(Vec<String>, bool)| {
-        *room && served.iter().any(|task| tasks.contains(task))
-    };
     Circumstances {
         paused,
         unserved,
-        workers_full: !served.is_empty() && !saved.workers.iter().any(has_room),
-        paced: snapshot.budget.next_slot > snapshot.now,
+        workers_full: !served.is_empty() && !served.iter().any(|task| saved.has_room_for(task)),
+        paced: is_paced(snapshot),
     }
 }
 
@@ -101,6 +116,7 @@ fn describe(
             reason: budget.hold_reason.clone(),
         }),
         breaker: snapshot.map(|_| breaker(limits, &budget, now)),
+        last_failure: None,
         rate: limits.rate.map(rate),
         quotas: limits.quotas.iter().map(|each| quota(limits, each, &budget, now)).collect(),
         concurrency: limits.concurrency,

@@ -1,7 +1,13 @@
 //! Why a provider's work waits, in words.
 
-use super::provider::{Provider, Reason, Waiting};
-use crate::store::Fault;
+use super::provider::Provider;
+use crate::{
+    model::failure::clipped,
+    store::{
+        Fault,
+        postgres::reports::{FailedCall, Reason, Time, Waiting},
+    },
+};
 
 /// What bears on the jobs that are due.
 #[derive(Default)]
@@ -16,7 +22,7 @@ pub(super) struct Circumstances {
 }
 
 pub(super) fn refused(fault: &Fault) -> Waiting {
-    Waiting { reason: Reason::RedisRefuses, message: fault.message.clone(), until: None }
+    Waiting::new(Reason::RedisRefuses, &fault.message)
 }
 
 /// The weightiest reason. There are no `circumstances` while Redis is out.
@@ -24,7 +30,7 @@ pub(super) fn explain(
     provider: &Provider,
     circumstances: Option<&Circumstances>,
 ) -> Option<Waiting> {
-    let untimed = |reason, message| Some(Waiting { reason, message, until: None });
+    let untimed = |reason, message: String| Some(Waiting::new(reason, message));
     let (Some(circumstances), Some(backlog)) = (circumstances, provider.backlog) else {
         return untimed(Reason::RedisUnavailable, "Redis does not answer, so no job starts".into());
     };
@@ -42,26 +48,34 @@ pub(super) fn explain(
         return untimed(Reason::TaskPaused, format!("an operator paused {}", paused.join(", ")));
     }
     if backlog.due == 0 {
-        return (backlog.queued > 0 && backlog.running == 0).then(|| Waiting {
-            reason: Reason::NotDue,
-            message: "its jobs are not due yet, or wait for a lock".into(),
-            until: backlog.first_due_at,
-        });
+        let not_due = Waiting::new(Reason::NotDue, "its jobs are not due yet, or wait for a lock");
+        return (backlog.queued > 0 && backlog.running == 0)
+            .then(|| not_due.until(backlog.first_due_at));
     }
+    limit(provider, *paced).or_else(|| busy(*workers_full))
+}
+
+/// The limit on its calls that is reached, though it stops none for long.
+pub(super) fn limit(provider: &Provider, paced: bool) -> Option<Waiting> {
     if let Some((most, calls)) = provider.concurrency.zip(provider.calls_in_flight)
         && calls >= most.into()
     {
-        return untimed(Reason::Concurrency, format!("it is at its concurrency of {most}"));
+        return Some(Waiting::new(
+            Reason::Concurrency,
+            format!("it is at its concurrency of {most}"),
+        ));
     }
-    if let Some(rate) = provider.rate.filter(|_| *paced) {
-        return untimed(Reason::Rate, format!("its calls are paced at {rate}"));
-    }
-    untimed(Reason::WorkersBusy, "every worker is busy".into()).filter(|_| *workers_full)
+    let rate = provider.rate.filter(|_| paced)?;
+    Some(Waiting::new(Reason::Rate, format!("its calls are paced at {rate}")))
+}
+
+pub(super) fn busy(workers_full: bool) -> Option<Waiting> {
+    workers_full.then(|| Waiting::new(Reason::WorkersBusy, "every worker is busy"))
 }
 
 /// Of the hold, the spent quotas and the breaker, the one that ends last.
 fn longest_closure(provider: &Provider) -> Option<Waiting> {
-    let until = |time, reason, message| Waiting { reason, message, until: Some(time) };
+    let until = |time: Time, reason, message: String| Waiting::new(reason, message).until(time);
     let hold = provider.hold.iter().map(|hold| {
         until(hold.until, Reason::Hold, format!("it asked us to wait ({})", hold.reason))
     });
@@ -70,8 +84,17 @@ fn longest_closure(provider: &Provider) -> Option<Waiting> {
         until(quota.resets_at, Reason::Quota, format!("its quota of {allowance} is spent"))
     });
     let breaker = provider.breaker.and_then(|breaker| {
-        let message = "its breaker is open, because calls kept failing".into();
-        Some(until(breaker.next_probe_at?, Reason::Breaker, message))
+        let last = provider.last_failure.as_ref();
+        let answer =
+            last.map(|FailedCall { error, .. }| format!(" ({})", clipped(&error.to_string(), 200)));
+        let message = format!(
+            "its breaker is open, because calls kept failing{}",
+            answer.unwrap_or_default()
+        );
+        Some(
+            until(breaker.next_probe_at?, Reason::Breaker, message)
+                .run(last.map(|call| call.run_id)),
+        )
     });
     hold.chain(quotas).chain(breaker).max_by_key(|closure| closure.until)
 }
@@ -79,7 +102,7 @@ fn longest_closure(provider: &Provider) -> Option<Waiting> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::observe::reports::{Backlog, Hold, Quota, Rate, Time};
+    use crate::observe::reports::{Backlog, Hold, Quota, Rate};
 
     fn with_due_jobs() -> Provider {
         Provider {
@@ -87,6 +110,7 @@ mod tests {
             paused: false,
             hold: None,
             breaker: None,
+            last_failure: None,
             rate: Some(Rate { calls: 300, per_seconds: 60.0, burst: 1 }),
             quotas: Vec::new(),
             concurrency: Some(2),

@@ -15,7 +15,7 @@ use super::{
     script::{Script, millis, script, wait},
 };
 use crate::{
-    model::limits::Limits,
+    model::{entry::parse_member, limits::Limits},
     store::trouble::{Fault, Trouble},
 };
 
@@ -100,6 +100,9 @@ pub struct CallReport {
     pub reason: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub breaker: Option<Heard>,
+    /// With a failure: whose call it was, so that a report can look up the answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Arc<str>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub probe: bool,
 }
@@ -115,6 +118,8 @@ pub struct Budget {
     pub breaker_failures: u32,
     /// When the next probe may go. In the past, the breaker is open and waits for one.
     pub breaker_open_until: i64,
+    /// The job whose call failed last, while `breaker_failures` counts it.
+    pub last_failure: Option<i64>,
     pub next_slot: i64,
     /// By [`crate::model::limits::Quota::id`].
     pub quotas: BTreeMap<String, Spent>,
@@ -142,6 +147,10 @@ impl Budget {
             hold_version: number("hold_version") as i64,
             breaker_failures: number("breaker_failures") as u32,
             breaker_open_until: number("breaker_open_until") as i64,
+            last_failure: fields
+                .get("last_failure")
+                .filter(|_| number("breaker_failures") > 0.0)
+                .and_then(|member| Some(parse_member(member)?.0)),
             next_slot: number("next_slot") as i64,
             quotas: fields
                 .keys()

@@ -1,4 +1,4 @@
-//! Reading which jobs are leased.
+//! Reading which jobs are leased, and who holds a lock.
 
 use super::{
     Redis, RedisError,
@@ -7,6 +7,7 @@ use super::{
 use crate::model::entry::parse_member;
 
 static LEASES: Script = script!(" flags=no-writes", "leases");
+static LOCK_HOLDERS: Script = script!(" flags=no-writes", "lock_holders");
 
 impl Redis {
     /// Up to `most` of a provider's live leases, as job and expiry in Unix milliseconds.
@@ -16,5 +17,20 @@ impl Redis {
         let lease =
             |(member, expiry): &(String, f64)| Some((parse_member(member)?.0, *expiry as i64));
         Ok(leases.iter().filter_map(lease).collect())
+    }
+
+    /// For each job, the other run that holds the lock that it needs.
+    pub async fn lock_holders(
+        &self,
+        provider: &str,
+        members: &[String],
+    ) -> Result<Vec<Option<i64>>, RedisError> {
+        let mut holders = Vec::new();
+        for batch in members.chunks(1000) {
+            holders.append(
+                &mut self.run(&LOCK_HOLDERS, provider, |command| _ = command.arg(batch)).await?,
+            );
+        }
+        Ok(holders)
     }
 }

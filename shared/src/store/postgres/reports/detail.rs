@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Number;
 use utoipa::ToSchema;
 
-use super::{Cause, Run, RunState, Time, read};
+use super::{Cause, Run, RunState, Time, Waiting, read};
 use crate::store::postgres::{Postgres, Result, query};
 
 const MOST_JOBS: i64 = 100;
@@ -18,6 +18,9 @@ pub struct RunDetail {
     #[serde(flatten)]
     #[sqlx(json)]
     pub run: Run,
+    /// Null if it has ended, is at work or is about to be.
+    #[sqlx(skip)]
+    pub waiting: Option<Waiting>,
     pub idempotency_key: Option<String>,
     /// The run that this one retries.
     pub retry_of: Option<i64>,

@@ -2,6 +2,7 @@
 
 mod audit;
 mod detail;
+mod failing;
 mod freshness;
 mod offers;
 mod progress;
@@ -15,11 +16,13 @@ mod syncs;
 mod tasks;
 mod ticks;
 mod values;
+mod waiting;
 mod watermarks;
 mod workers;
 
 pub use audit::{AuditEntry, AuditFilter, audit};
 pub use detail::{Attempt, Call, Job, RunDetail, find_detail};
+pub use failing::{FailedCall, FailingAction, failing_actions, last_failed_calls};
 pub use freshness::{Freshness, freshness};
 pub use offers::{OfferFilter, OpenOffer, PairedOffer, UnknownPair, open_offers, unknown_pairs};
 pub use progress::{Progress, Totals, progress, totals};
@@ -28,8 +31,9 @@ pub use run_list::runs;
 pub use runs::{Parts, Run, RunState, runs_by_id};
 pub use standing::{Standing, standing};
 pub use syncs::{FailedKey, SyncFilter, SyncScope, SyncStatus, scopes};
-pub use tasks::{FailedAction, Task, failed_actions, task_counts, unknown_runs};
-pub use ticks::{FailedTick, failed_ticks};
+pub use tasks::{Task, task_counts, unknown_runs};
+pub use ticks::{FailedTick, ScheduleState, failed_ticks, returned_scopes, schedule_states};
 pub use values::{Cause, ExactJson, Limit, List, Time, Total, grouped};
+pub use waiting::{OpenRun, Reason, Waiting, open_runs};
 pub use watermarks::{Watermark, WatermarkFilter, all_watermarks, watermarks};
 pub use workers::{Lease, Worker, live_workers};

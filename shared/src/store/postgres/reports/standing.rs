@@ -42,6 +42,11 @@ impl Standing {
         self.paused.iter().any(|paused| paused == name)
     }
 
+    /// Whether a live worker has the task, and a free slot.
+    pub fn has_room_for(&self, task: &str) -> bool {
+        self.workers.iter().any(|(tasks, room)| *room && tasks.iter().any(|known| known == task))
+    }
+
     /// Whether a live worker has the task.
     pub fn is_served(&self, task: &str) -> bool {
         self.workers.iter().flat_map(|(tasks, _)| tasks).any(|known| known == task)

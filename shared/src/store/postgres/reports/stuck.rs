@@ -8,7 +8,7 @@ use crate::store::{
 };
 
 /// Describes `holder`, a row of `pg_stat_activity`. Only its own role and monitors see its age.
-const HOLDER: &str = "
+pub(super) const HOLDER: &str = "
     format('process %s (%s)', holder.pid, concat_ws(', ',
         holder.usename, nullif(holder.application_name, ''), holder.state,
         'its transaction is ' || floor(extract(epoch from clock_timestamp() - holder.xact_start)) || 's old'))";

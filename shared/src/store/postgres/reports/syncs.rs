@@ -5,7 +5,7 @@ use serde_json::json;
 use sqlx::AssertSqlSafe;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Cause, ExactJson, Limit, List, Time, Total, read};
+use super::{Cause, ExactJson, Limit, List, Time, Total, Waiting, read};
 use crate::{
     config::{Config, Kind},
     store::postgres::{Postgres, Result, query},
@@ -32,9 +32,15 @@ pub struct SyncScope {
     pub last_run_id: Option<i64>,
     /// The run for which a manual one would be refused now.
     pub active_run_id: Option<i64>,
+    /// The run whose retry is next.
+    pub retry_run_id: Option<i64>,
     pub next_retry_at: Option<Time>,
+    /// Not of a schedule whose `when` left this scope out at its latest tick.
     #[serde(skip_deserializing)]
     pub next_tick_at: Option<Time>,
+    /// Why its open run waits or, if it is stale or failing, why it has none.
+    #[serde(skip_deserializing)]
+    pub waiting: Option<Waiting>,
     /// How many keys' latest outcome is a failure.
     pub failed_keys: i64,
     /// The first 10 of those.
@@ -116,6 +122,10 @@ const DESCRIBED: &str = "
                select coalesce(run_id, id) from syncfleet.jobs
                where scope = page.scope and outcome is null and phase = 'running' limit 1
            )) as active_run_id,
+           case when next_retry_at is not null then (
+               select coalesce(run_id, id) from syncfleet.jobs
+               where scope = page.scope and outcome is null and attempts > 0 and due_at = next_retry_at limit 1
+           ) end as retry_run_id,
            (select count(*) from syncfleet.failures where scope = page.scope) as failed_keys,
            array(
                select json_build_object('key', nullif(key, ''), 'run_id', run_id, 'error', error, 'failed_at', failed_at)

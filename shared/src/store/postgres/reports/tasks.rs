@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Cause, FailedTick, Time, read};
+use super::{FailedTick, Time, read};
 use crate::{
     config::{Config, Kind, Priority},
     store::postgres::{Postgres, Result, query},
@@ -67,29 +67,4 @@ pub async fn unknown_runs(postgres: &Postgres, config: &Config) -> Result<i64> {
         .fetch_one(|| query!(sql, Vec::from_iter(config.tasks.keys())))
         .await
         .map(|(runs,)| runs)
-}
-
-#[derive(sqlx::FromRow)]
-pub struct FailedAction {
-    pub task: String,
-    pub runs: i64,
-    /// The latest.
-    #[sqlx(json)]
-    pub error: Cause,
-}
-
-/// A sync's failures show in its scope. An action's would show nowhere, so these are those of the
-/// last day that have not been retried.
-pub async fn failed_actions(postgres: &Postgres) -> Result<Vec<FailedAction>> {
-    let sql = "
-        select task, count(*) as runs, (array_agg(error order by id desc))[1] as error from (
-            select id, task, scope, error, finished_at from syncfleet.jobs
-            where run_id is null and outcome <> 'succeeded' and outcome >= 'failed'
-              and (outcome, id) <= ('failed', 9223372036854775807)
-            order by outcome desc, id desc limit 1000
-        ) run
-        where scope is null and error is not null and finished_at > now() - interval '1 day'
-          and not exists (select from syncfleet.jobs where retry_of = run.id offset 0)
-        group by task order by task";
-    postgres.fetch(|| query!(sql)).await
 }

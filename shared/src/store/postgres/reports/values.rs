@@ -57,6 +57,11 @@ impl Total {
     pub fn up_to(most: i64, counted: i64) -> Self {
         Self { count: counted.min(most), is_capped: counted > most }
     }
+
+    /// Such as `1 run` or `10,000+ runs`.
+    pub fn of(self, noun: &str) -> String {
+        format!("{self} {noun}{}", if self.count == 1 { "" } else { "s" })
+    }
 }
 
 /// Such as `1,204` or `10,000+`.
@@ -82,6 +87,11 @@ pub struct Limit(u16);
 
 impl Limit {
     pub const MAX: Self = Self(200);
+
+    /// For the program's own use, which [`Self::MAX`] does not bind.
+    pub const fn of(items: u16) -> Self {
+        Self(items)
+    }
 
     pub fn items(self) -> usize {
         self.0.into()

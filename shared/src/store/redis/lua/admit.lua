@@ -1,7 +1,7 @@
 -- Hears how a worker's calls went, then admits those that the budget has room for now.
 --
 -- ARGV: limits, lease, worker, the number of this batch, and as JSON its reports and its asks.
---   report: any of ticket, usage, hold with reason, breaker ('success' or 'failure'), probe
+--   report: any of ticket, usage, hold with reason, breaker ('success' or 'failure' with job), probe
 --   ask:    ticket, job, rank
 -- Returns: {'unrestored'}, or {'answered', for each ask a verdict and microseconds to wait}.
 --   'go' and 'probe' admit the call; 'wait' keeps its position in the line; 'closed' and 'far' do not.
@@ -23,6 +23,7 @@ local function hear_breaker(report)
   if open and not report.probe then return end
   if report.breaker == 'failure' then
     write(budget, 'breaker_failures', number(budget, 'breaker_failures') + 1)
+    write(budget, 'last_failure', report.job or '')
     if open or budget.breaker_failures >= limits.failures then
       write(budget, 'breaker_open_until', now + limits.cooldown)
     end

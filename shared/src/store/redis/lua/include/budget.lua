@@ -1,5 +1,5 @@
 -- The budget is one hash: paused, hold_until, hold_reason, breaker_failures, breaker_open_until,
--- last_probe, next_slot, and `spent:<quota>` with `window_end:<quota>`.
+-- last_failure, last_probe, next_slot, and `spent:<quota>` with `window_end:<quota>`.
 --
 -- `limits` comes from the worker: interval and tolerance (of the rate), concurrency, failures,
 -- cooldown, and quotas, each with id, unit, limit and the next few window `ends`.

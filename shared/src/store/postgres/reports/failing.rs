@@ -1,0 +1,91 @@
+//! The actions that fail, and the call that a provider failed last.
+//!
+//! A sync's failures show in its scopes. An action's would show nowhere.
+
+use serde::{Deserialize, Serialize};
+use sqlx::AssertSqlSafe;
+use utoipa::ToSchema;
+
+use super::{Cause, Time, Total, read};
+use crate::{
+    config::{Config, Kind},
+    store::postgres::{Postgres, Result, query},
+};
+
+/// Of each task's runs that failed and were not retried, this many are read.
+const MOST_FAILED: i64 = 1000;
+
+#[derive(Debug, Deserialize)]
+pub struct FailingAction {
+    pub task: String,
+    /// Whether these runs wait for another attempt. If not, they have failed for good.
+    pub is_retrying: bool,
+    runs: i64,
+    /// The newest of them, and its error.
+    pub run_id: i64,
+    pub error: Cause,
+}
+
+impl FailingAction {
+    pub fn runs(&self) -> Total {
+        Total::up_to(if self.is_retrying { i64::MAX } else { MOST_FAILED }, self.runs)
+    }
+}
+
+/// The runs that failed in the last day and were not retried, and those whose latest attempt failed.
+/// One that was asked to wait is not failing: its provider's hold or quota is the news.
+pub async fn failing_actions(postgres: &Postgres, config: &Config) -> Result<Vec<FailingAction>> {
+    // `attempts` lets the planner skip a long backlog that has not been tried. A sync's run lacks a
+    // scope only if its params were refused, so few of a sync's are worth reading.
+    let sql = format!(
+        "with failed as (
+            select task, array_agg(id) as ids from syncfleet.jobs
+            where run_id is null and outcome <> 'succeeded' and outcome between 'failed' and 'failed' group by task
+        ), runs as (
+            select failed.task, false as is_retrying, run.id from failed, lateral (
+                select id from (select id from unnest(ids) id order by id desc offset 0) newest
+                where not exists (select from syncfleet.jobs where retry_of = newest.id offset 0)
+                limit case when failed.task = any($1) then 100 else {MOST_FAILED} + 1 end
+            ) unretried, lateral (select * from syncfleet.jobs where id = unretried.id offset 0) run
+            where scope is null and error is not null and finished_at > now() - interval '1 day'
+            union all
+            select task, true, id from syncfleet.jobs
+            where outcome is null and routed and run_id is null and scope is null and stop is null
+              and error ->> 'category' not in ('rate_limited', 'quota')
+              and id in (select run_id from syncfleet.attempts where outcome = 'failed')
+        )
+        select to_json(action) from (
+            select *, (select error from syncfleet.jobs where id = counted.run_id) as error
+            from (select task, is_retrying, count(*) as runs, max(id) as run_id from runs group by 1, 2) counted
+        ) action order by is_retrying, task"
+    );
+    let syncs = config.tasks.values().filter(|task| task.kind == Kind::Sync);
+    let syncs = Vec::from_iter(syncs.map(|task| &task.name));
+    read::json(postgres, query!(AssertSqlSafe(sql), syncs)).await
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct FailedCall {
+    pub run_id: i64,
+    pub started_at: Time,
+    pub error: Cause,
+}
+
+/// Of each job that has one, with the job's id.
+pub async fn last_failed_calls(
+    postgres: &Postgres,
+    jobs: &[i64],
+) -> Result<Vec<(i64, FailedCall)>> {
+    if jobs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let sql = "
+        select json_build_array(job.id, json_build_object('run_id', call.run_id, 'started_at', call.started_at,
+            'error', json_build_object('category', category, 'message', coalesce(message, ''), 'status', status)))
+        from syncfleet.jobs job, lateral (
+            select * from syncfleet.calls
+            where run_id = coalesce(job.run_id, job.id) and job_id = job.id and category <> 'cancelled'
+            order by token desc, number desc limit 1
+        ) call where job.id = any($1)";
+    read::json(postgres, query!(sql, jobs)).await
+}
