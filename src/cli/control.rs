@@ -1,13 +1,13 @@
 //! The operator's commands: `cancel`, `retry`, `pause` and `resume`.
 
-use serde_json::json;
-use syncfleet_shared::operations::{self, CallKey};
+use serde_json::{Value, json};
+use syncfleet_shared::operations::{self, CallKey, Effect, Retried, Retries, SkipReason, Tally};
 
 use super::{
     Error, Global,
     filter::{self, Filter},
 };
-use crate::terminal::say;
+use crate::terminal::{printable, say};
 
 #[derive(clap::Args)]
 pub struct Runs {
@@ -40,70 +40,97 @@ pub struct PauseArgs {
 pub struct ResumeArgs {
     /// A provider or a task
     name: String,
-    /// Also end the wait that the provider asked for
+    /// Also end the wait that the provider asked for, release the jobs that met it, and close its breaker
     #[arg(long)]
     clear_hold: bool,
+    /// Do only that, and leave a pause as it is
+    #[arg(long, requires = "clear_hold")]
+    keep_pause: bool,
 }
 
 pub async fn cancel(args: Runs, global: &Global) -> Result<(), Error> {
     let (stores, actor) = (global.fitting_stores().await?, global.actor());
-    let (mut cancelled, mut refusals) = (Vec::new(), Vec::new());
-    let only = args.filter.into();
+    let mut tally = operations::cancel_runs(&stores, &args.runs, &actor).await?;
+    let only = args.filter.clone().into();
     for task in filter::tasks(&stores, &only, |task| task.open_jobs > 0).await? {
-        cancelled.extend(operations::cancel_task(&stores, &task, &only, &actor).await?);
+        let more = operations::cancel_task(&stores, &task, &only, &actor).await?;
+        tally.done.extend(more.done);
+        tally.skipped.extend(more.skipped);
     }
-    for &run in &args.runs {
-        match operations::cancel(&stores, run, &actor).await {
-            Ok(()) => cancelled.push(run),
-            Err(error) => refusals.push(error),
-        }
-    }
+    let now = tally.done.iter().map(|it| (it.run, it.has_ended));
+    let before = tally.skipped.iter().filter(|it| it.reason.is_harmless());
+    let before = before.map(|it| (it.run, it.reason == SkipReason::AlreadyCancelled));
+    let items = now.chain(before).map(|(id, has_ended)| {
+        json!({ "id": id, "state": if has_ended { "cancelled" } else { "cancel_requested" } })
+    });
+    report(&args, &tally, &tally.effect(), items.collect());
     while operations::sweep(&stores).await? > 0 {}
-    if args.json {
-        say(
-            json!({ "items": cancelled.iter().map(|id| json!({ "id": id })).collect::<Vec<_>>(), "next": null }),
-        );
-    } else if let [run] = cancelled[..] {
-        say(format_args!("cancelled run {run}"));
-    } else if refusals.is_empty() || !cancelled.is_empty() {
-        say(format_args!("cancelled {} runs", cancelled.len()));
-    }
-    first_of(refusals)
+    conclude(&args, tally)
 }
 
 pub async fn retry(args: RetryArgs, global: &Global) -> Result<(), Error> {
     let (key, args) = (CallKey::new_if(args.new_key), args.runs);
     let (stores, actor) = (global.fitting_stores().await?, global.actor());
-    let (mut retried, mut refusals) = (Vec::new(), Vec::new());
-    let only = args.filter.into();
-    for task in filter::tasks(&stores, &only, |task| task.known).await? {
-        retried.extend(operations::retry_task(&stores, &task, &only, key, &actor).await?);
+    let only = args.filter.clone().into();
+    let retries = match &filter::tasks(&stores, &only, |task| task.known).await?[..] {
+        [] => Retries::of_runs(args.runs.clone()),
+        tasks => Retries::of_tasks(&stores, tasks, &only).await?,
+    };
+    let tally = retries.start(&stores, key, &actor).await?;
+
+    let mut effect = tally.effect();
+    let each = tally.done.iter().map(|it| format!("run {} is retried as run {}", it.run, it.new));
+    match (tally.done.len(), tally.skipped.len()) {
+        (0, 0) => effect.clauses = vec!["nothing to retry".into()],
+        (1, 0) => effect.clauses = each.collect(),
+        _ => drop(effect.clauses.splice(..0, each)),
     }
-    for &run in &args.runs {
-        match operations::retry(&stores, run, key, &actor).await {
-            Ok(new) => retried.push((run, new)),
-            Err(error) => refusals.push(error),
-        }
-    }
+    let items = tally.retries().map(|it| json!({ "id": it.new, "retry_of": it.run }));
+    report(&args, &tally, &effect, items.collect());
+    let old: Vec<_> = tally.done.iter().map(|it| it.run).collect();
+    advise(key, &operations::doubtful_retries(&stores, &old, key).await?, &tally.done);
+    conclude(&args, tally)
+}
+
+fn report<T>(args: &Runs, tally: &Tally<T>, effect: &Effect, items: Vec<Value>) {
     if args.json {
-        let items: Vec<_> =
-            retried.iter().map(|(old, new)| json!({ "id": new, "retry_of": old })).collect();
-        say(json!({ "items": items, "next": null }));
-    } else if retried.is_empty() && refusals.is_empty() {
-        say("nothing to retry");
-    } else {
-        retried
-            .iter()
-            .for_each(|(old, new)| say(format_args!("run {old} is retried as run {new}")));
+        let skipped = Vec::from_iter(tally.by_reason().into_iter().map(|(reason, skips)| {
+            let runs = Vec::from_iter(skips.iter().map(|skip| skip.run));
+            json!({ "reason": reason, "count": runs.len(), "runs": runs })
+        }));
+        say(
+            json!({ "items": items, "next": null, "changed": tally.done.len(), "skipped": skipped }),
+        );
+    } else if args.runs.len() != 1 || !items.is_empty() {
+        // The refusal of a single run is said once, as the error.
+        say_effect(effect);
     }
-    let old: Vec<_> = retried.iter().map(|&(old, _)| old).collect();
-    advise(key, &operations::doubtful_retries(&stores, &old, key).await?, &retried);
-    first_of(refusals)
+}
+
+fn say_effect(effect: &Effect) {
+    effect.clauses.iter().for_each(|clause| say(printable(clause)));
+}
+
+/// Reports each run that was named and refused, and the first gives the exit status. Of a task's
+/// runs, only those for which the command must be repeated are an error.
+fn conclude<T>(args: &Runs, tally: Tally<T>) -> Result<(), Error> {
+    let mut skipped = tally.skipped.into_iter();
+    if args.runs.is_empty() {
+        return skipped.find(|it| it.reason.is_passing()).map_or(Ok(()), |it| Err(it.cause.into()));
+    }
+    let mut refused = Vec::from_iter(skipped.filter(|it| !it.reason.is_harmless()));
+    refused.sort_by_cached_key(|skip| args.runs.iter().position(|run| *run == skip.run));
+    let mut errors = refused.into_iter().map(|skip| Error::from(skip.cause));
+    let first = errors.next();
+    errors.for_each(|error| _ = error.report());
+    first.map_or(Ok(()), Err)
 }
 
 /// Warns of each run that may be done twice. One hint does for all that were refused.
-fn advise(key: CallKey, doubtful: &[i64], retried: &[(i64, i64)]) {
-    for (old, new) in retried.iter().filter(|(old, _)| doubtful.binary_search(old).is_ok()) {
+fn advise(key: CallKey, doubtful: &[i64], retried: &[Retried]) {
+    for Retried { run: old, new } in
+        retried.iter().filter(|it| doubtful.binary_search(&it.run).is_ok())
+    {
         if key == CallKey::Inherited {
             return eprintln!(
                 "hint: the provider refused run {old}, and may replay that answer to the same \
@@ -117,28 +144,17 @@ fn advise(key: CallKey, doubtful: &[i64], retried: &[(i64, i64)]) {
     }
 }
 
-/// Reports every refusal. The first gives the exit status.
-fn first_of(refusals: Vec<operations::OperationError>) -> Result<(), Error> {
-    let mut errors = refusals.into_iter().map(Error::from);
-    let first = errors.next();
-    errors.for_each(|error| _ = error.report());
-    first.map_or(Ok(()), Err)
-}
-
 pub async fn pause(args: PauseArgs, global: &Global) -> Result<(), Error> {
-    operations::pause(&global.fitting_stores().await?, &args.name, &global.actor()).await?;
-    say(format_args!("paused {}", args.name));
+    let (stores, actor) = (global.fitting_stores().await?, global.actor());
+    say_effect(&operations::pause(&stores, &args.name, &actor).await?);
     Ok(())
 }
 
 pub async fn resume(args: ResumeArgs, global: &Global) -> Result<(), Error> {
-    operations::resume(
-        &global.fitting_stores().await?,
-        &args.name,
-        args.clear_hold,
-        &global.actor(),
-    )
-    .await?;
-    say(format_args!("resumed {}", args.name));
+    let (stores, actor) = (global.fitting_stores().await?, global.actor());
+    say_effect(&match args.keep_pause {
+        true => operations::clear_hold(&stores, &args.name, &actor).await?,
+        false => operations::resume(&stores, &args.name, args.clear_hold, &actor).await?,
+    });
     Ok(())
 }

@@ -8,7 +8,7 @@ use syncfleet_shared::{
 
 use super::Error;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(id = "filter")]
 pub struct Filter {
     /// The runs of this task

@@ -231,8 +231,7 @@ async fn a_long_retry_after_outlasts_busy_recheck_the_retry_cap_and_redis_until_
     fleet.cli(&["status"]).await.ok().says("rate_limited");
 
     fleet.cli(&["resume", "api", "--clear-hold"]).await.ok();
-    fleet.wait_for_count("syncfleet.runs where task = 'ping' and state = 'succeeded'", 2).await;
-    assert_eq!(fleet.count(retry).await, 1);
+    fleet.wait_for_count("syncfleet.runs where task = 'ping' and state = 'succeeded'", 3).await;
 }
 
 #[tokio::test]

@@ -177,7 +177,6 @@ async fn each_replys_retry_after_sets_the_next_delay() {
     assert!((delay_after(&fleet, 1).await - 7200.0).abs() < 1.0);
     fleet.wait_for_count("syncfleet.budgets where hold_until_ms > 0", 1).await;
     fleet.cli(&["resume", "api", "--clear-hold"]).await.ok();
-    hasten_retries(&fleet, "api").await;
     assert!((delay_after(&fleet, 2).await - 90.0).abs() < 1.0);
 }
 

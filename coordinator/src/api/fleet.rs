@@ -9,12 +9,13 @@ use syncfleet_shared::{
         self, AuditEntry, AuditFilter, List, Obstacle, Provider, SyncFilter, SyncScope, Task,
         Worker,
     },
-    operations,
+    operations::{self, Effect},
 };
 use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
+    answer::{Answer, answer},
     body::{self, JsonBody},
     extract::{Actor, Nothing, Path, Query},
     problem::Problem,
@@ -97,31 +98,44 @@ async fn list_audit(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct ResumeRequest {
-    /// Also end the wait that the provider asked for.
+    /// Also end the wait that the provider asked for, release the jobs that met it, and close its breaker.
     #[serde(default)]
     clear_hold: bool,
+    /// With `clear_hold`: do only that, and leave a pause as it is.
+    #[serde(default)]
+    keep_pause: bool,
+}
+
+impl ResumeRequest {
+    async fn carry_out(self, stores: &Stores, name: &str, actor: &str) -> Result<Effect, Problem> {
+        Ok(match (self.keep_pause, self.clear_hold) {
+            (true, true) => operations::clear_hold(stores, name, actor).await?,
+            (true, false) => return Err(Problem::invalid("keep_pause: it needs clear_hold")),
+            (false, clears_hold) => operations::resume(stores, name, clears_hold, actor).await?,
+        })
+    }
 }
 
 /// Stop calling a provider
 #[utoipa::path(
     post, path = "/v1/providers/{name}/pause", tag = "fleet", params(("name" = String, Path)),
-    responses((status = OK, description = "The provider", body = Provider)),
+    responses((status = OK, description = "The provider", body = Answer<Provider>)),
 )]
 async fn pause_provider(
     State(stores): State<Stores>,
     Path(name): Path<String>,
     Actor(actor): Actor,
-) -> Result<Json<Provider>, Problem> {
+) -> Result<Json<Answer<Provider>>, Problem> {
     check_provider(&stores, &name)?;
-    operations::pause(&stores, &name, &actor).await?;
-    provider(&stores, &name).await
+    let effect = operations::pause(&stores, &name, &actor).await?;
+    Ok(answer(provider(&stores, &name).await?, &effect))
 }
 
 /// Call a paused provider again
 #[utoipa::path(
     post, path = "/v1/providers/{name}/resume", tag = "fleet", params(("name" = String, Path)),
     request_body = Option<ResumeRequest>,
-    responses((status = OK, description = "The provider", body = Provider)),
+    responses((status = OK, description = "The provider", body = Answer<Provider>)),
 )]
 async fn resume_provider(
     State(stores): State<Stores>,
@@ -129,33 +143,32 @@ async fn resume_provider(
     _: Query<Nothing>,
     Actor(actor): Actor,
     JsonBody(body): JsonBody,
-) -> Result<Json<Provider>, Problem> {
+) -> Result<Json<Answer<Provider>>, Problem> {
     check_provider(&stores, &name)?;
-    let ResumeRequest { clear_hold } = body::object(&body)?;
-    operations::resume(&stores, &name, clear_hold, &actor).await?;
-    provider(&stores, &name).await
+    let effect = body::object::<ResumeRequest>(&body)?.carry_out(&stores, &name, &actor).await?;
+    Ok(answer(provider(&stores, &name).await?, &effect))
 }
 
 /// Stop starting a task's jobs
 #[utoipa::path(
     post, path = "/v1/tasks/{task}/pause", tag = "fleet", params(("task" = String, Path)),
-    responses((status = OK, description = "The task", body = Task)),
+    responses((status = OK, description = "The task", body = Answer<Task>)),
 )]
 async fn pause_task(
     State(stores): State<Stores>,
     Path(name): Path<String>,
     Actor(actor): Actor,
-) -> Result<Json<Task>, Problem> {
+) -> Result<Json<Answer<Task>>, Problem> {
     stores.config.task(&name)?;
-    operations::pause(&stores, &name, &actor).await?;
-    task(&stores, &name).await
+    let effect = operations::pause(&stores, &name, &actor).await?;
+    Ok(answer(task(&stores, &name).await?, &effect))
 }
 
 /// Start a paused task's jobs again
 #[utoipa::path(
     post, path = "/v1/tasks/{task}/resume", tag = "fleet", params(("task" = String, Path)),
     request_body = Option<ResumeRequest>,
-    responses((status = OK, description = "The task", body = Task)),
+    responses((status = OK, description = "The task", body = Answer<Task>)),
 )]
 async fn resume_task(
     State(stores): State<Stores>,
@@ -163,11 +176,10 @@ async fn resume_task(
     _: Query<Nothing>,
     Actor(actor): Actor,
     JsonBody(body): JsonBody,
-) -> Result<Json<Task>, Problem> {
+) -> Result<Json<Answer<Task>>, Problem> {
     stores.config.task(&name)?;
-    let ResumeRequest { clear_hold } = body::object(&body)?;
-    operations::resume(&stores, &name, clear_hold, &actor).await?;
-    task(&stores, &name).await
+    let effect = body::object::<ResumeRequest>(&body)?.carry_out(&stores, &name, &actor).await?;
+    Ok(answer(task(&stores, &name).await?, &effect))
 }
 
 fn check_provider(stores: &Stores, name: &str) -> Result<(), UnknownName> {
@@ -179,13 +191,13 @@ fn check_provider(stores: &Stores, name: &str) -> Result<(), UnknownName> {
     Err(UnknownName::new("provider", name, providers.keys()))
 }
 
-async fn provider(stores: &Stores, name: &str) -> Result<Json<Provider>, Problem> {
+async fn provider(stores: &Stores, name: &str) -> Result<Provider, Problem> {
     let found =
         reports::providers(stores).await?.into_iter().find(|provider| provider.name == name);
-    found.map(Json).ok_or_else(|| Problem::internal(format!("no report on {name}")))
+    found.ok_or_else(|| Problem::internal(format!("no report on {name}")))
 }
 
-async fn task(stores: &Stores, name: &str) -> Result<Json<Task>, Problem> {
+async fn task(stores: &Stores, name: &str) -> Result<Task, Problem> {
     let found = reports::tasks(stores).await?.into_iter().find(|task| task.name == name);
-    found.map(Json).ok_or_else(|| Problem::internal(format!("no report on {name}")))
+    found.ok_or_else(|| Problem::internal(format!("no report on {name}")))
 }

@@ -1,6 +1,7 @@
 //! The HTTP API: its routes, and who may use them.
 
 pub mod access;
+mod answer;
 mod body;
 pub mod extract;
 mod fleet;

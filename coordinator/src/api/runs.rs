@@ -19,6 +19,7 @@ use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
+    answer::{Answer, answer},
     body::{self, JsonBody},
     extract::{self, Actor, Nothing, Path, Query},
     problem::Problem,
@@ -179,7 +180,7 @@ async fn get_run(
 #[utoipa::path(
     post, path = "/v1/runs/{id}/cancel", tag = "runs", params(("id" = i64, Path)),
     responses(
-        (status = OK, description = "The run: `cancelled`, or `cancel_requested` until its jobs stop", body = Run),
+        (status = OK, description = "The run: `cancelled`, or `cancel_requested` until its jobs stop", body = Answer<Run>),
         (status = CONFLICT, description = "The run has ended in another way"),
     ),
 )]
@@ -187,9 +188,9 @@ async fn cancel_run(
     State(stores): State<Stores>,
     Path(id): Path<i64>,
     Actor(actor): Actor,
-) -> Result<Json<Run>, Problem> {
-    operations::cancel(&stores, id, &actor).await?;
-    Ok(Json(reports::run(&stores, id).await?))
+) -> Result<Json<Answer<Run>>, Problem> {
+    let effect = operations::cancel(&stores, id, &actor).await?.effect();
+    Ok(answer(reports::run(&stores, id).await?, &effect))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -203,12 +204,12 @@ struct RetryRequest {
 
 /// Start a new run from a failed or cancelled one
 ///
-/// Asking again gives the same new run.
+/// Asking again gives the same new run, with `changed` false.
 #[utoipa::path(
     post, path = "/v1/runs/{id}/retry", tag = "runs", params(("id" = i64, Path)),
     request_body = Option<RetryRequest>,
     responses(
-        (status = ACCEPTED, description = "The new run", body = Run),
+        (status = ACCEPTED, description = "The new run", body = Answer<Run>),
         (status = CONFLICT, description = "The run has not failed, its sync is active as `run_id`, or `new_key` comes after a retry with the old key"),
     ),
 )]
@@ -220,10 +221,10 @@ async fn retry_run(
     JsonBody(body): JsonBody,
 ) -> Result<Response, Problem> {
     let RetryRequest { new_key } = body::object(&body)?;
-    let new = operations::retry(&stores, id, CallKey::new_if(new_key), &actor).await?;
+    let (new, tally) = operations::retry(&stores, id, CallKey::new_if(new_key), &actor).await?;
     if new_key && !operations::doubtful_retries(&stores, &[id], CallKey::New).await?.is_empty() {
         tracing::warn!("run {id} may have taken effect, and run {new} repeats it under a new key");
     }
-    Ok((StatusCode::ACCEPTED, location(new), Json(reports::run(&stores, new).await?))
-        .into_response())
+    let run = answer(reports::run(&stores, new).await?, &tally.effect());
+    Ok((StatusCode::ACCEPTED, location(new), run).into_response())
 }

@@ -1,22 +1,31 @@
 //! What the buttons do. One that starts a run leads to it; any other says what it did.
 
-use axum::{extract::State, response::Redirect};
-use maud::html;
+use axum::{
+    extract::State,
+    http::StatusCode,
+    response::{IntoResponse, Redirect, Response},
+};
+use maud::{Markup, html};
 use serde_json::Value;
 use syncfleet_shared::{
     Stores,
-    observe::reports::{Limit, RunFilter},
-    operations::{self, CallKey, NewRun, OperationError, Origin},
+    observe::reports::RunFilter,
+    operations::{self, CallKey, Effect, NewRun, Origin, Retries},
     value::json,
 };
 
 use super::{
-    Named, Refusal, Shown, Tone, extract::Order, layout::outcome, lists::Narrowing,
-    widgets::run_link, words,
+    Button, Named, Refusal, Shown, Tone,
+    extract::Order,
+    layout::outcome,
+    lists::Narrowing,
+    widgets::{self, run_link},
+    words,
 };
 use crate::api::{extract::Path, problem::Problem};
 
-const REFUSALS_SHOWN: usize = 3;
+const MOST_SELECTED: usize = 1000;
+const RUNS_NAMED: usize = 5;
 
 pub async fn run(
     State(stores): State<Stores>,
@@ -40,49 +49,56 @@ pub async fn retry(
     State(stores): State<Stores>,
     run: Named<i64>,
     order: Order,
-) -> Result<Redirect, Refusal> {
-    Ok(to_run(operations::retry(&stores, run?.0, CallKey::Inherited, &order.actor).await?))
+) -> Result<Response, Refusal> {
+    let (new, tally) = operations::retry(&stores, run?.0, CallKey::Inherited, &order.actor).await?;
+    if !tally.done.is_empty() {
+        return Ok(to_run(new).into_response());
+    }
+    let message = html! { p { (tally.effect().message()) " " (widgets::open_run(new)) } };
+    Ok(outcome(&order.session, Tone::Warn, message).into_response())
 }
 
 pub async fn cancel(State(stores): State<Stores>, run: Named<i64>, order: Order) -> Shown {
-    let Path(run) = run?;
-    operations::cancel(&stores, run, &order.actor).await?;
-    Ok(outcome(&order.session, Tone::Good, html! { "Cancelled run " (run_link(run)) "." }))
-}
-
-pub async fn retry_selected(State(stores): State<Stores>, order: Order) -> Shown {
-    each_selected(&order, "Retried", |run| {
-        operations::retry(&stores, run, CallKey::Inherited, &order.actor)
-    })
-    .await
+    Ok(tell(&order, &operations::cancel(&stores, run?.0, &order.actor).await?.effect()))
 }
 
 pub async fn cancel_selected(State(stores): State<Stores>, order: Order) -> Shown {
-    each_selected(&order, "Cancelled", |run| operations::cancel(&stores, run, &order.actor)).await
-}
-
-pub async fn retry_task(State(stores): State<Stores>, name: Named<String>, order: Order) -> Shown {
-    let Path(name) = name?;
-    let only = Narrowing::of(&order.fields).filter()?;
-    let runs =
-        operations::retry_task(&stores, &name, &only, CallKey::Inherited, &order.actor).await?;
-    done(&order, format!("Retried {} of {name}.", words::count(runs.len(), "failed run")))
+    let tally = operations::cancel_runs(&stores, &selected(&order)?, &order.actor).await?;
+    Ok(tell(&order, &tally.effect()))
 }
 
 pub async fn cancel_task(State(stores): State<Stores>, name: Named<String>, order: Order) -> Shown {
+    let tally =
+        operations::cancel_task(&stores, &name?.0, &RunFilter::default(), &order.actor).await?;
+    Ok(tell(&order, &tally.effect()))
+}
+
+pub async fn retry_selected(
+    State(stores): State<Stores>,
+    order: Order,
+) -> Result<Response, Refusal> {
+    retry_many(&stores, Retries::of_runs(selected(&order)?), &order, "/runs/retry").await
+}
+
+pub async fn retry_task(
+    State(stores): State<Stores>,
+    name: Named<String>,
+    order: Order,
+) -> Result<Response, Refusal> {
     let Path(name) = name?;
-    let runs = operations::cancel_task(&stores, &name, &RunFilter::default(), &order.actor).await?;
-    done(&order, format!("Cancelled {} of {name}.", words::count(runs.len(), "run")))
+    let only = Narrowing::of(&order.fields).filter()?;
+    let retries = Retries::of_tasks(&stores, std::slice::from_ref(&name), &only).await?;
+    retry_many(&stores, retries, &order, &words::task_address(&name, "/retry")).await
 }
 
 pub async fn dismiss_pairs(State(stores): State<Stores>, order: Order) -> Shown {
     let runs = selected(&order)?;
     let dismissed = operations::offers::dismiss(&stores, &runs, &order.actor).await?;
     let skipped = runs.len() - dismissed;
-    let message = html! {
+    let message = html! { p {
         "Dismissed " (words::count(dismissed, "pair")) "."
         @if skipped > 0 { " Skipped " (skipped) ": already dismissed or retried." }
-    };
+    } };
     Ok(outcome(&order.session, if skipped == 0 { Tone::Good } else { Tone::Warn }, message))
 }
 
@@ -97,56 +113,75 @@ pub async fn forget(State(stores): State<Stores>, order: Order) -> Shown {
 }
 
 pub async fn pause(State(stores): State<Stores>, order: Order) -> Shown {
-    let name = order.fields.get("name");
-    operations::pause(&stores, name, &order.actor).await?;
-    done(&order, format!("Paused {name}."))
+    Ok(tell(&order, &operations::pause(&stores, order.fields.get("name"), &order.actor).await?))
 }
 
 pub async fn resume(State(stores): State<Stores>, order: Order) -> Shown {
-    let (name, clear_hold) = (order.fields.get("name"), order.fields.is_ticked("clear_hold"));
-    operations::resume(&stores, name, clear_hold, &order.actor).await?;
-    let did = if clear_hold { "Cleared the hold of" } else { "Resumed" };
-    done(&order, format!("{did} {name}."))
+    let (name, actor) = (order.fields.get("name"), &order.actor);
+    let effect = match order.fields.is_ticked("clear_hold") {
+        true => operations::clear_hold(&stores, name, actor).await?,
+        false => operations::resume(&stores, name, false, actor).await?,
+    };
+    Ok(tell(&order, &effect))
 }
 
 fn to_run(run: i64) -> Redirect {
     Redirect::to(&format!("/runs/{run}"))
 }
 
-fn done(order: &Order, message: String) -> Shown {
-    Ok(outcome(&order.session, Tone::Good, html! { (message) }))
+fn tell(order: &Order, effect: &Effect) -> Markup {
+    let tone = if effect.changed && !effect.falls_short { Tone::Good } else { Tone::Warn };
+    outcome(&order.session, tone, html! { p { (effect.message()) } })
 }
 
-/// In the page's order, newest first, so that a follower is cancelled before the run it follows.
 fn selected(order: &Order) -> Result<Vec<i64>, Problem> {
     let id = |text: &str| text.parse().map_err(|_| Problem::invalid(format!("{text:?} is no run")));
     let runs = order.fields.all("run").map(id).collect::<Result<Vec<i64>, _>>()?;
-    if runs.is_empty() {
-        return Err(Problem::invalid("tick at least one run"));
+    match runs.len() {
+        0 => Err(Problem::invalid("tick at least one run")),
+        1..=MOST_SELECTED => Ok(runs),
+        _ => Err(Problem::invalid(format!("tick at most {MOST_SELECTED} runs"))),
     }
-    Limit::try_from(runs.len() as i64).map_err(Problem::invalid)?;
-    Ok(runs)
 }
 
-/// A refusal leaves one run out. A store's failure ends the whole request.
-async fn each_selected<T, F>(order: &Order, did: &str, act: impl Fn(i64) -> F) -> Shown
-where
-    F: Future<Output = Result<T, OperationError>>,
-{
-    let (mut done, mut refusals) = (0, Vec::new());
-    for run in selected(order)? {
-        match act(run).await {
-            Ok(_) => done += 1,
-            Err(error @ OperationError::Store(_)) => return Err(error.into()),
-            Err(refusal) => refusals.push(refusal.to_string()),
+/// If any is uncertain, it does nothing until the form comes again to `action`, with a choice.
+async fn retry_many(
+    stores: &Stores,
+    mut retries: Retries,
+    order: &Order,
+    action: &str,
+) -> Result<Response, Refusal> {
+    let uncertain = retries.uncertain(stores).await?;
+    match order.fields.get("uncertain") {
+        "retry" => {}
+        "spare" => retries.spare(&uncertain),
+        _ if uncertain.is_empty() => {}
+        _ => {
+            let question = ask_about(&uncertain, retries.runs().len(), order, action);
+            return Ok((StatusCode::CONFLICT, question).into_response());
         }
     }
-    let message = html! {
-        (did) " " (words::count(done, "run")) "."
-        @if !refusals.is_empty() {
-            " Left out " (refusals.len()) ": " (refusals[..refusals.len().min(REFUSALS_SHOWN)].join("; "))
-            (if refusals.len() > REFUSALS_SHOWN { "; …" } else { "." })
+    let tally = retries.start(stores, CallKey::Inherited, &order.actor).await?;
+    Ok(tell(order, &tally.effect()).into_response())
+}
+
+fn ask_about(uncertain: &[i64], all: usize, order: &Order, action: &str) -> Markup {
+    let choice = |label, choice| {
+        let button = Button::new(&order.session, label, action).with("uncertain", choice);
+        order.fields.own().fold(button, |button, (name, value)| button.with(name, value))
+    };
+    let question = html! {
+        p {
+            "Nothing was retried yet. " (words::number(uncertain.len())) " of " (words::count(all, "run"))
+            (if uncertain.len() == 1 { " is" } else { " are" }) " uncertain:"
+            @for run in uncertain.iter().take(RUNS_NAMED) { " " (run_link(*run)) }
+            (if uncertain.len() > RUNS_NAMED { " …" } else { "." })
+            " A call may have taken effect, and a retry sends it again with the same Idempotency-Key."
+        }
+        div.actions {
+            @if all > uncertain.len() { (choice("Retry only the others", "spare")) }
+            (choice("Retry anyway", "retry"))
         }
     };
-    Ok(outcome(&order.session, if refusals.is_empty() { Tone::Good } else { Tone::Warn }, message))
+    outcome(&order.session, Tone::Warn, question)
 }

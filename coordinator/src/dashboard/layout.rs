@@ -49,10 +49,10 @@ impl IntoResponse for Refusal {
         let Self(problem) = self;
         let status = problem.status();
         let title = status.canonical_reason().unwrap_or_default();
-        let message = html! {
+        let message = html! { p {
             (problem.detail) "."
-            @if let Some(run) = problem.run_id { " " a href={ "/runs/" (run) } { "Open run " (run) } }
-        };
+            @if let Some(run) = problem.run_id { " " (widgets::open_run(run)) }
+        } };
         let tone = if status == StatusCode::CONFLICT { Tone::Warn } else { Tone::Bad };
         let main = html! {
             // An outage passes, and then the page that was asked for replaces this one.
@@ -88,7 +88,7 @@ pub fn sign_in(next: &str, complaint: Option<&str>) -> Response {
 }
 
 fn notice(tone: Tone, message: Markup) -> Markup {
-    html! { div.notice.(tone) data-outcome { p { (message) } } }
+    html! { div.notice.(tone) data-outcome { (message) } }
 }
 
 fn frame(session: Option<&Session>, section: &str, title: &str, main: Markup) -> Markup {

@@ -112,6 +112,10 @@ pub fn run_link(run: i64) -> Markup {
     html! { a.id href={ "/runs/" (run) } { "#" (run) } }
 }
 
+pub fn open_run(run: i64) -> Markup {
+    html! { a href={ "/runs/" (run) } { "Open run " (run) } }
+}
+
 pub fn task_link(name: &str) -> Markup {
     html! { a.name href=(words::task_address(name, "")) { (words::clipped(name, 100)) } }
 }

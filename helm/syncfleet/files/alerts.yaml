@@ -61,7 +61,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.provider }} asked for a wait that ends in {{ $value | humanizeDuration }}"
-          description: If the cause is mended, `syncfleet resume --clear-hold` ends the wait.
+          description: If the cause is mended, `syncfleet resume NAME --clear-hold --keep-pause` ends the wait.
       - alert: SyncfleetQuotaNearlySpent
         expr: >-
           max by (namespace, provider, unit, window)

@@ -1,6 +1,8 @@
 //! Changing many runs, of which some may be locked.
 
-use super::{OperationError, Result};
+use std::collections::HashSet;
+
+use super::{OperationError, Result, Skip, SkipReason, Tally};
 use crate::{
     Stores,
     store::postgres::{
@@ -21,15 +23,45 @@ pub trait Change: Sync {
     ) -> impl Future<Output = Result<(Vec<Self::Done>, Vec<i64>)>> + Send;
 }
 
-/// Changes the runs a batch at a time. Those that are locked come last, each by itself.
-pub async fn many<C: Change>(stores: &Stores, change: &C, runs: &[i64]) -> Result<Vec<C::Done>> {
-    let (mut done, mut later) = (Vec::new(), Vec::new());
+/// Changes each of the runs once. If a store fails on the way, the tally says how far that got.
+pub async fn many<T, C>(stores: &Stores, change: &C, runs: &[i64]) -> Result<Tally<T>>
+where
+    C: Change<Done = Result<T, Skip>>,
+{
+    let (mut tally, mut left) = (Tally::default(), HashSet::new());
+    let runs = Vec::from_iter(runs.iter().copied().filter(|run| left.insert(*run)));
+    let ended = in_batches(stores, change, &runs, |runs, verdicts| {
+        runs.iter().for_each(|run| _ = left.remove(run));
+        tally.add(verdicts);
+    });
+    let failure = match ended.await {
+        Err(error) if left.len() == runs.len() => return Err(error),
+        ended => ended.err(),
+    };
+    let skip = |run| match &failure {
+        Some(error) => {
+            Skip::because(run, SkipReason::StoreFailed, &format!("is unconfirmed: {error}"))
+        }
+        None => Skip::new(run, SkipReason::Locked, OperationError::Locked(format!("run {run}"))),
+    };
+    tally.skipped.extend(runs.into_iter().filter(|run| left.contains(run)).map(skip));
+    Ok(tally)
+}
+
+/// Runs that are locked come last, each by itself, and are given up after a while.
+async fn in_batches<C: Change>(
+    stores: &Stores,
+    change: &C,
+    runs: &[i64],
+    mut committed: impl FnMut(&[i64], Vec<C::Done>),
+) -> Result<()> {
+    let mut later = Vec::new();
     for batch in runs.chunks(100) {
         let blocked = locks::blocked(&stores.postgres, batch).await?;
         let (locked, free): (Vec<i64>, Vec<i64>) =
             batch.iter().partition(|run| blocked.contains_key(run));
         match commit(stores, locks::begin_brief(&stores.postgres).await?, change, &free).await {
-            Ok(changed) => done.extend(changed),
+            Ok(changed) => committed(&free, changed),
             Err(error) if error.is_blocked() => drop(later.splice(..0, free)),
             Err(error) => return Err(error),
         }
@@ -40,16 +72,13 @@ pub async fn many<C: Change>(stores: &Stores, change: &C, runs: &[i64]) -> Resul
     loop {
         for run in std::mem::take(&mut later) {
             match commit(stores, tries.begin_many().await?, change, &[run]).await {
-                Ok(changed) => done.extend(changed),
+                Ok(changed) => committed(&[run], changed),
                 Err(error) if error.is_blocked() => later.push(run),
                 Err(error) => return Err(error),
             }
         }
-        let Some(first) = later.first() else { return Ok(done) };
-        if !tries.again().await {
-            let (left, done) = (later.len(), done.len());
-            let what = format!("{done} runs are done and {left} are left, since run {first}");
-            return Err(OperationError::Locked(what));
+        if later.is_empty() || !tries.again().await {
+            return Ok(());
         }
     }
 }

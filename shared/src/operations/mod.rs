@@ -3,6 +3,7 @@
 mod cancel;
 mod create;
 mod each_run;
+mod effect;
 mod error;
 mod forget;
 mod new_run;
@@ -11,17 +12,20 @@ mod pause;
 mod removed;
 mod retry;
 mod route;
+mod tally;
 mod watermarks;
 
-pub use cancel::{cancel, cancel_task, sweep};
+pub use cancel::{Cancelled, cancel, cancel_runs, cancel_task, sweep};
 pub use create::{Batch, create};
+pub use effect::Effect;
 pub use error::OperationError;
 use error::Result;
 pub use forget::{Forgotten, forget, forget_scope};
-pub use pause::{pause, resume};
+pub use pause::{clear_hold, pause, resume};
 pub use removed::hand_over;
-pub use retry::{CallKey, doubtful_retries, retry, retry_task};
+pub use retry::{CallKey, Retried, Retries, doubtful_retries, retry};
 pub use route::route;
+pub use tally::{Skip, SkipReason, Tally};
 pub use watermarks::{ChangedWatermarks, WatermarkChange};
 
 pub use crate::store::postgres::runs::{Creation, NewRun, Origin};

@@ -59,7 +59,7 @@ async fn failed_actions_need_attention_until_they_are_retried() {
     let (_, some) = operator.post("/runs/retry", &[("run", "1"), ("run", "99")]).await;
     assert!(some.contains("Retried 1 run. Left out 1: there is no run 99."), "{some}");
     let (_, rest) = operator.post("/tasks/send/retry", &[]).await;
-    assert!(rest.contains("Retried 2 failed runs of send."), "{rest}");
+    assert!(rest.contains("Retried 2 runs."), "{rest}");
     operator.reads("/", &["Nothing needs attention"]).await;
     operator.reads("/runs/4", &["succeeded", "Retry of#1", "123456789012345678901234567890"]).await;
 }

@@ -6,5 +6,6 @@ mod finding;
 mod forgetting;
 mod renaming;
 mod shop;
+mod steering;
 mod waits;
 mod watermarks;

@@ -3,7 +3,7 @@
 mod clocks;
 mod health;
 mod idle;
-mod locked_scopes;
+pub mod locked_scopes;
 mod replies;
 mod sharing;
 mod wide_ticks;

@@ -50,9 +50,14 @@ pub async fn save(postgres: &Postgres, provider: &str, budget: &Budget) -> Resul
     postgres.count(query).await.map(drop)
 }
 
-pub async fn clear_hold(tx: &mut Tx, provider: &str) -> Result<()> {
-    let sql = "insert into syncfleet.budgets as saved (provider, hold_version) values ($1, syncfleet.millis(now()))
-                   on conflict (provider) do update set hold_until_ms = 0, hold_reason = '',
-                       hold_version = greatest(saved.hold_version + 1, excluded.hold_version)";
-    tx.execute(query!(sql, provider)).await
+/// Returns the end and the reason of the hold that was saved.
+pub async fn clear_hold(tx: &mut Tx, provider: &str) -> Result<(i64, String)> {
+    let sql = "
+        with cleared as (
+            insert into syncfleet.budgets as saved (provider, hold_version) values ($1, syncfleet.millis(now()))
+            on conflict (provider) do update set hold_until_ms = 0, hold_reason = '',
+                hold_version = greatest(saved.hold_version + 1, excluded.hold_version)
+        )
+        select hold_until_ms, hold_reason from syncfleet.budgets where provider = $1";
+    Ok(tx.fetch(query!(sql, provider)).await?.pop().unwrap_or_default())
 }

@@ -6,13 +6,15 @@ use super::{Postgres, Result, Tx, column, locks, query, reports::RunFilter};
 
 #[derive(sqlx::FromRow)]
 pub struct Target {
+    pub id: i64,
     pub task: String,
     pub outcome: Option<String>,
 }
 
-pub async fn target(postgres: &Postgres, run: i64) -> Result<Option<Target>> {
-    let sql = "select task, outcome from syncfleet.jobs where id = $1 and run_id is null";
-    Ok(postgres.fetch(|| query!(sql, run)).await?.pop())
+/// Those of these ids that are runs.
+pub async fn targets(tx: &mut Tx, runs: &[i64]) -> Result<Vec<Target>> {
+    let sql = "select id, task, outcome from syncfleet.jobs where id = any($1) and run_id is null";
+    tx.fetch(query!(sql, runs)).await
 }
 
 /// Newest first, so that a follower does not take the turn of the run cancelled before it.

@@ -14,6 +14,7 @@ pub mod entries;
 mod error;
 pub mod glance;
 mod greeting;
+pub(crate) mod holds;
 pub(crate) mod identity;
 pub mod locks;
 pub mod offers;

@@ -19,17 +19,33 @@ pub async fn run(tx: &mut Tx, run: i64) -> Result<Retried> {
     tx.fetch_one(query!(sql, run)).await
 }
 
-pub async fn failed_runs(postgres: &Postgres, task: &str, only: &RunFilter) -> Result<Vec<i64>> {
+/// Those that have not been retried. With each comes whether it is an action's, or else the latest
+/// failure of its scope.
+pub async fn failed_runs(
+    postgres: &Postgres,
+    task: &str,
+    only: &RunFilter,
+) -> Result<Vec<(i64, bool)>> {
     let only = only.condition();
     let sql = format!(
-        "select id from syncfleet.jobs job
+        "select id, (scope is null or id = (select max(run_id) from syncfleet.failures where scope = job.scope)) is true
+        from syncfleet.jobs job
         where outcome = 'failed' and run_id is null and task = $1 and {}
           and not exists (select from syncfleet.jobs where retry_of = job.id)
-          and (scope is null or id = (select max(run_id) from syncfleet.failures where scope = job.scope))
         order by scope collate \"C\", id",
         only.sql
     );
-    postgres.fetch(|| query!(AssertSqlSafe(sql.as_str()), task, &only.values)).await.map(column)
+    postgres.fetch(|| query!(AssertSqlSafe(sql.as_str()), task, &only.values)).await
+}
+
+/// Of these runs, the actions that can be retried although a call may have taken effect.
+pub async fn in_doubt(postgres: &Postgres, runs: &[i64]) -> Result<Vec<i64>> {
+    let sql = "
+        select id from syncfleet.jobs job
+        where id = any($1) and scope is null and uncertain and outcome in ('failed', 'cancelled')
+          and not exists (select from syncfleet.jobs where retry_of = job.id)
+        order by id";
+    postgres.fetch(|| query!(sql, runs)).await.map(column)
 }
 
 pub async fn renew_key(tx: &mut Tx, run: i64) -> Result<()> {

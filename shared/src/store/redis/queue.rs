@@ -11,6 +11,7 @@ use crate::{config::Priority, model::limits::Limits};
 
 static PUSH: Script = script!("", "push", "ours");
 static REMOVE: Script = script!(" flags=allow-oom", "remove", "ours", "locks");
+static HASTEN: Script = script!(" flags=allow-oom", "hasten", "ours");
 static CLAIM: Script = script!(" flags=allow-oom", "claim", "ours", "locks", "expired", "budget");
 static RENEW: Script = script!(" flags=allow-oom", "renew", "locks");
 static SETTLE: Script = script!(" flags=allow-oom", "settle", "locks", "budget");
@@ -82,6 +83,15 @@ impl Redis {
             self.run_as_holder::<()>(&REMOVE, provider, |command| _ = command.arg(batch)).await?;
         }
         Ok(())
+    }
+
+    /// Brings up to a batch of queued jobs forward to these due times. Returns how many are leased.
+    pub async fn hasten(
+        &self,
+        provider: &str,
+        jobs: &[(i64, String)],
+    ) -> Result<usize, RedisError> {
+        self.run_as_holder(&HASTEN, provider, |command| _ = command.arg(jobs)).await
     }
 
     pub async fn claim(&self, claim: &Claim<'_>) -> Result<Claimed, RedisError> {

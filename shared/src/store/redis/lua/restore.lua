@@ -35,6 +35,12 @@ if cleared or later then
   changed = true
 end
 
+-- Whoever clears a hold wants calls to go now.
+if cleared and number(budget, 'breaker_failures') > 0 then
+  write(budget, 'breaker_failures', 0)
+  write(budget, 'breaker_open_until', 0)
+end
+
 for _, quota in ipairs(saved.quotas) do
   local window_end = number(budget, 'window_end:' .. quota.id)
   if quota.window_end > window_end
