@@ -33,6 +33,7 @@ use crate::{
         problem::Problem,
     },
     base_path::{self, BasePath},
+    dashboard,
 };
 
 /// Also how long an idle connection stays, which must outlast a load balancer's usual minute.
@@ -53,8 +54,9 @@ pub async fn serve(
     let mut router = routes
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
-        .layer(from_fn_with_state(access, access::refuse_other_sites))
-        .layer(from_fn_with_state(tasks.clone(), see_through));
+        .layer(from_fn_with_state(access.clone(), access::refuse_other_sites))
+        .layer(from_fn_with_state(tasks.clone(), see_through))
+        .layer(from_fn_with_state(access, dashboard::as_pages));
     if !base.is_root() {
         let under = from_fn_with_state(base, base_path::serve_under);
         router = Router::new().fallback_service(router).layer(under);

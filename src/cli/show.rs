@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::Number;
-use syncfleet_shared::observe::reports::{self, Attempt, Call, RunDetail, Time};
+use syncfleet_shared::observe::reports::{
+    self, Attempt, Call, CancelRequest, JobFilter, RunDetail, Time,
+};
 
 use super::{
     Error, Global, runs,
@@ -14,13 +16,20 @@ use super::{
 pub struct Args {
     /// A run's id
     run: i64,
+    /// Only the parts whose key contains this
+    #[arg(long, value_name = "TEXT")]
+    part: Option<String>,
+    /// Start after this many parts
+    #[arg(long)]
+    cursor: Option<u32>,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let detail = reports::run_detail(&global.stores().await?, args.run).await?;
+    let only = JobFilter { part: args.part, cursor: args.cursor };
+    let detail = reports::run_detail(&global.stores().await?, args.run, &only).await?;
     if args.json {
         return say_json(&detail);
     }
@@ -33,6 +42,10 @@ fn summary(detail: &RunDetail) -> Option<String> {
     let moment = |time: Time| format!("{time} ({})", relative(time));
     let other = |id: i64| format!("run {id}");
     let uncertain = run.error.as_ref().is_some_and(|error| error.uncertain == Some(true));
+    let cancel = |request: &CancelRequest| match request.actor.as_ref().zip(request.at) {
+        Some((actor, at)) => format!("asked for by {actor} at {}", moment(at)),
+        None => "asked for".into(),
+    };
     let facts = [
         ("run", Some(run.id.to_string())),
         ("task", Some(run.task.clone())),
@@ -44,6 +57,7 @@ fn summary(detail: &RunDetail) -> Option<String> {
         ("waits because", detail.waiting.as_ref().map(why)),
         ("error", run.error.as_ref().map(ToString::to_string)),
         ("uncertain", uncertain.then(|| "a call may have taken effect".into())),
+        ("cancel", detail.cancel.as_ref().map(cancel)),
         ("result", run.result.as_ref().map(ToString::to_string)),
         ("attempts", Some(run.attempts.to_string())),
         ("parts", runs::parts(run)),
@@ -80,9 +94,9 @@ fn jobs(detail: &RunDetail) -> Option<String> {
             &or_none(job.error.as_ref().map(brief)),
         ]);
     }
-    let shown = detail.jobs.iter().filter(|job| job.role == "part").count() as i64;
-    if let more @ 1.. = detail.run.parts.total - shown {
-        table.row(&[&format_args!("and {more} more")]);
+    if let Some(next) = &detail.jobs_next {
+        let more = detail.jobs_total - next.parse().unwrap_or(0);
+        table.row(&[&format_args!("and {more} more: --cursor {next}")]);
     }
     table.render()
 }

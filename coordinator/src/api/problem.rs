@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use axum::{
-    Json,
+    Extension, Json,
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
@@ -20,7 +20,7 @@ pub const MEDIA_TYPE: &str = "application/problem+json";
 const MAX_DETAIL_BYTES: usize = 1000;
 
 /// An RFC 9457 problem.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Problem {
     /// Always `about:blank`: the status says what kind of problem it is.
     r#type: &'static str,
@@ -83,8 +83,9 @@ impl Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = self.status();
-        let mut response =
-            (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(self)).into_response();
+        // The extension lets the dashboard make a page of it.
+        let (headers, itself) = ([(header::CONTENT_TYPE, MEDIA_TYPE)], Extension(self.clone()));
+        let mut response = (status, headers, itself, Json(self)).into_response();
         let advice = match status {
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
             StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, value::RawValue};
 use syncfleet_shared::{
     Stores,
     config::{Kind, Task},
-    observe::reports::{self, List, Run, RunDetail, RunFilter},
+    observe::reports::{self, JobFilter, List, Run, RunDetail, RunFilter},
     operations::{self, CallKey, Creation, NewRun, Origin},
 };
 use utoipa::ToSchema;
@@ -166,14 +166,15 @@ async fn list_runs(State(stores): State<Stores>, uri: Uri) -> Result<Json<List<R
 
 /// Get a run, with its parts, attempts and calls
 #[utoipa::path(
-    get, path = "/v1/runs/{id}", tag = "runs", params(("id" = i64, Path)),
+    get, path = "/v1/runs/{id}", tag = "runs", params(("id" = i64, Path), JobFilter),
     responses((status = OK, description = "The run", body = RunDetail)),
 )]
 async fn get_run(
     State(stores): State<Stores>,
     Path(id): Path<i64>,
+    Query(only): Query<JobFilter>,
 ) -> Result<Json<RunDetail>, Problem> {
-    Ok(Json(reports::run_detail(&stores, id).await?))
+    Ok(Json(reports::run_detail(&stores, id, &only).await?))
 }
 
 /// Cancel a run

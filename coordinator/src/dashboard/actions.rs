@@ -16,7 +16,7 @@ use syncfleet_shared::{
 
 use super::{
     Button, Named, Refusal, Shown, Tone,
-    extract::Order,
+    extract::{Order, run_id},
     layout::outcome,
     lists::Narrowing,
     widgets::{self, run_link},
@@ -47,10 +47,11 @@ pub async fn run(
 
 pub async fn retry(
     State(stores): State<Stores>,
-    run: Named<i64>,
+    run: Named<String>,
     order: Order,
 ) -> Result<Response, Refusal> {
-    let (new, tally) = operations::retry(&stores, run?.0, CallKey::Inherited, &order.actor).await?;
+    let (new, tally) =
+        operations::retry(&stores, run_id(run)?, CallKey::Inherited, &order.actor).await?;
     if !tally.done.is_empty() {
         return Ok(to_run(new).into_response());
     }
@@ -58,8 +59,8 @@ pub async fn retry(
     Ok(outcome(&order.session, Tone::Warn, message).into_response())
 }
 
-pub async fn cancel(State(stores): State<Stores>, run: Named<i64>, order: Order) -> Shown {
-    Ok(tell(&order, &operations::cancel(&stores, run?.0, &order.actor).await?.effect()))
+pub async fn cancel(State(stores): State<Stores>, run: Named<String>, order: Order) -> Shown {
+    Ok(tell(&order, &operations::cancel(&stores, run_id(run)?, &order.actor).await?.effect()))
 }
 
 pub async fn cancel_selected(State(stores): State<Stores>, order: Order) -> Shown {
@@ -105,10 +106,10 @@ pub async fn dismiss_pairs(State(stores): State<Stores>, order: Order) -> Shown 
 pub async fn forget(State(stores): State<Stores>, order: Order) -> Shown {
     let scope = order.fields.get("scope");
     let cancelled = operations::forget_scope(&stores, scope, &order.actor).await?.cancelled;
-    let message = html! {
+    let message = html! { p {
         "Forgot " (scope)
         @if !cancelled.is_empty() { ", and cancelled " (words::count(cancelled.len(), "waiting run")) } "."
-    };
+    } };
     Ok(outcome(&order.session, Tone::Good, message))
 }
 

@@ -8,8 +8,9 @@ use axum::{
     http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
 };
+use syncfleet_shared::Stores;
 
-use super::{Refusal, Session, layout, session::same};
+use super::{Refusal, Session, layout};
 use crate::api::{
     access::Access,
     extract::{Path, Query},
@@ -26,13 +27,20 @@ pub fn given(text: &str) -> Option<String> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
-impl<S: Send + Sync> FromRequestParts<S> for Session {
+/// The run that the path names.
+pub fn run_id(named: Named<String>) -> Result<i64, Problem> {
+    let Path(text) = named?;
+    text.parse().map_err(|_| Problem::malformed(format!("{text:?} is not the number of a run")))
+}
+
+impl FromRequestParts<Stores> for Session {
     type Rejection = Response;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Response> {
+    async fn from_request_parts(parts: &mut Parts, stores: &Stores) -> Result<Self, Response> {
         let Extension::<Arc<Access>>(access) =
             parts.extract().await.map_err(IntoResponse::into_response)?;
-        Self::of(&access, &parts.headers).ok_or_else(|| {
+        let session = Self::of(&stores.postgres, &access, &parts.headers).await;
+        session.map_err(|error| Refusal::from(error).into_response())?.ok_or_else(|| {
             let here = parts.uri.path_and_query().filter(|_| parts.method.is_safe());
             layout::sign_in(here.map_or("/", |here| here.as_str()), None)
         })
@@ -75,26 +83,7 @@ impl<S: Send + Sync> FromRequest<S> for Fields {
     }
 }
 
-/// A form that comes from a page of this session.
-pub struct Submission(pub Session, pub Fields);
-
-impl<S: Send + Sync> FromRequest<S> for Submission {
-    type Rejection = Response;
-
-    async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
-        let (mut parts, body) = request.into_parts();
-        let session: Session = parts.extract().await?;
-        let fields = Fields::from_request(Request::from_parts(parts, body), state).await;
-        let fields = fields.map_err(IntoResponse::into_response)?;
-        if session.csrf.as_ref().is_some_and(|csrf| !same(csrf, fields.get("csrf"))) {
-            let cause = "this form is not from your session: load the page again";
-            return Err(forbidden(cause).into_response());
-        }
-        Ok(Self(session, fields))
-    }
-}
-
-/// A [`Submission`] by somebody who may change things.
+/// A form from a page of this session, by somebody who may change things.
 pub struct Order {
     pub session: Session,
     pub fields: Fields,
@@ -102,20 +91,28 @@ pub struct Order {
     pub actor: String,
 }
 
-impl<S: Send + Sync> FromRequest<S> for Order {
+impl FromRequest<Stores> for Order {
     type Rejection = Response;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
+    async fn from_request(request: Request, stores: &Stores) -> Result<Self, Response> {
         let (mut parts, body) = request.into_parts();
         let ConnectInfo::<SocketAddr>(peer) =
             parts.extract().await.map_err(IntoResponse::into_response)?;
-        let Submission(session, fields) =
-            Submission::from_request(Request::from_parts(parts, body), state).await?;
+        let session = Session::from_request_parts(&mut parts, stores).await?;
+        let fields = Fields::from_request(Request::from_parts(parts, body), stores).await;
+        let fields = fields.map_err(IntoResponse::into_response)?;
+        if !session.accepts(fields.get("csrf")) {
+            return Err(foreign_form().into_response());
+        }
         if !session.can_write() {
             return Err(forbidden("this token can only read").into_response());
         }
         Ok(Self { session, fields, actor: format!("dashboard:{}", peer.ip().to_canonical()) })
     }
+}
+
+pub fn foreign_form() -> Refusal {
+    forbidden("this form is not from your session: load the page again")
 }
 
 fn forbidden(cause: &str) -> Refusal {

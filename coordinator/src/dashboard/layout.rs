@@ -1,6 +1,7 @@
 //! The frame around every page, and the page that says what came of a request.
 
 use axum::{
+    Extension,
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
@@ -35,8 +36,9 @@ pub fn outcome(session: &Session, tone: Tone, message: Markup) -> Markup {
     frame(Some(session), "", "Done", html! { main #main { (notice(tone, message)) } })
 }
 
-/// A [`Problem`] as a page.
-pub struct Refusal(Problem);
+/// A [`Problem`] that is to be a page. [`refusal`] makes that on the way out, with the session at hand.
+#[derive(Clone)]
+pub struct Refusal(pub Problem);
 
 impl<E: Into<Problem>> From<E> for Refusal {
     fn from(error: E) -> Self {
@@ -46,23 +48,26 @@ impl<E: Into<Problem>> From<E> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let Self(problem) = self;
-        let status = problem.status();
-        let title = status.canonical_reason().unwrap_or_default();
-        let message = html! { p {
-            (problem.detail) "."
-            @if let Some(run) = problem.run_id { " " (widgets::open_run(run)) }
-        } };
-        let tone = if status == StatusCode::CONFLICT { Tone::Warn } else { Tone::Bad };
-        let main = html! {
-            // An outage passes, and then the page that was asked for replaces this one.
-            main #main data-live[status == StatusCode::SERVICE_UNAVAILABLE] {
-                h1 { (words::capitalized(&title.to_lowercase())) }
-                (notice(tone, message))
-            }
-        };
-        (status, frame(None, "", title, main)).into_response()
+        (self.0.status(), Extension(self)).into_response()
     }
+}
+
+pub fn refusal(session: Option<&Session>, problem: &Problem) -> Markup {
+    let status = problem.status();
+    let title = status.canonical_reason().unwrap_or_default();
+    let message = html! { p {
+        (problem.detail) "."
+        @if let Some(run) = problem.run_id { " " (widgets::open_run(run)) }
+    } };
+    let tone = if status == StatusCode::CONFLICT { Tone::Warn } else { Tone::Bad };
+    let main = html! {
+        // An outage passes, and then the page that was asked for replaces this one.
+        main #main data-live[status == StatusCode::SERVICE_UNAVAILABLE] {
+            h1 { (words::capitalized(&title.to_lowercase())) }
+            (notice(tone, message))
+        }
+    };
+    frame(session, "", title, main)
 }
 
 /// Stands in for the page at `next`, and leads back to it.
@@ -96,27 +101,32 @@ fn frame(session: Option<&Session>, section: &str, title: &str, main: Markup) ->
         a.skip href="#main" { "Skip to the content" }
         header.top {
             a.home href="/" { (brand()) }
-            nav aria-label="Sections" {
+            nav #sections aria-label="Sections" {
                 @for (name, path) in SECTIONS {
                     a href=(path) aria-current=[(name == section).then_some("page")] { (name) }
                 }
             }
             div.controls {
-                @if session.is_some_and(|session| !session.can_write()) {
-                    (widgets::badge(Tone::Quiet, "read only"))
-                }
-                button #live type="button" hidden title="Stop or resume live updates" { "Live" }
+                button #live type="button" hidden { "Live" }
                 button #theme type="button" hidden title="Switch between light and dark" { "Theme" }
-                @if let Some(session) = session.filter(|session| session.csrf.is_some()) {
-                    form method="post" action="/sign-out" data-plain {
-                        (widgets::csrf(session)) button { "Sign out" }
+                div #account {
+                    @if session.is_some_and(|session| !session.can_write()) {
+                        (widgets::badge(Tone::Quiet, "read only"))
+                    }
+                    @if let Some(session) = session.filter(|session| session.csrf.is_some()) {
+                        form method="post" action="/sign-out" data-plain {
+                            (widgets::csrf(session)) button { "Sign out" }
+                        }
                     }
                 }
             }
         }
-        div #trouble role="alert" {}
         (main)
-        div #toast role="status" {}
+        div #dock {
+            div #trouble role="alert" {}
+            div #toast role="status" {}
+            div #selection .notice.quiet hidden { p {} button type="button" { "Clear" } }
+        }
     };
     document(title, body)
 }

@@ -57,11 +57,22 @@ pub fn pager<T>(
     is_first: bool,
     list: &List<T>,
 ) -> Markup {
+    pager_to(path, kept, name, is_first, list.next.as_deref())
+}
+
+/// As [`pager`], given the next page's cursor.
+pub fn pager_to(
+    path: &str,
+    kept: &[(&str, &str)],
+    name: &str,
+    is_first: bool,
+    next: Option<&str>,
+) -> Markup {
     let from = |cursor| words::address(path, &[kept, &[(name, cursor)]].concat());
     html! {
         nav.pager aria-label="Pages" {
             @if !is_first { a.button href=(from("")) { "First page" } }
-            @if let Some(next) = &list.next { a.button rel="next" href=(from(next)) { "Next page" } }
+            @if let Some(next) = next { a.button rel="next" href=(from(next)) { "Next page" } }
         }
     }
 }

@@ -9,6 +9,7 @@ mod extract;
 mod layout;
 mod lists;
 mod pages;
+mod refusals;
 mod routes;
 mod session;
 mod sign_in;
@@ -17,6 +18,7 @@ mod words;
 
 use extract::{Asked, Named, given};
 use layout::{Refusal, Shown, page};
+pub use refusals::as_pages;
 pub use routes::router;
 use session::Session;
 use widgets::{Button, Tone};

@@ -58,7 +58,7 @@ fn asset(media_type: &str, text: &'static str) -> MethodRouter<Stores> {
     get(async move || (headers, text))
 }
 
-async fn confine(mut response: Response) -> Response {
+pub async fn confine(mut response: Response) -> Response {
     let headers = [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

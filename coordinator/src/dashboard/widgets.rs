@@ -222,6 +222,15 @@ pub fn csrf(session: &Session) -> Markup {
     html! { @if let Some(csrf) = &session.csrf { input type="hidden" name="csrf" value=(csrf); } }
 }
 
+/// Pause and Resume side by side, for a provider or a task.
+pub fn pause_switch(session: &Session, name: &str, paused: bool) -> Markup {
+    html! {
+        @for resumes in [false, true] {
+            (Button::pause_or_resume(session, name, resumes).only_if(resumes == paused))
+        }
+    }
+}
+
 /// A form that is one button. Whoever can only read does not see it.
 pub struct Button<'a> {
     session: &'a Session,
@@ -229,11 +238,13 @@ pub struct Button<'a> {
     action: String,
     fields: Vec<(&'a str, &'a str)>,
     question: Option<String>,
+    is_enabled: bool,
 }
 
 impl<'a> Button<'a> {
     pub fn new(session: &'a Session, label: &'a str, action: impl Into<String>) -> Self {
-        Self { session, label, action: action.into(), fields: Vec::new(), question: None }
+        let action = action.into();
+        Self { session, label, action, fields: Vec::new(), question: None, is_enabled: true }
     }
 
     pub fn with(mut self, name: &'a str, value: &'a str) -> Self {
@@ -246,6 +257,11 @@ impl<'a> Button<'a> {
         Self { question: question.into(), ..self }
     }
 
+    /// Otherwise it keeps its place, so that no other button takes that under the pointer.
+    pub fn only_if(self, is_enabled: bool) -> Self {
+        Self { is_enabled, ..self }
+    }
+
     /// For a provider or a task.
     pub fn pause_or_resume(session: &'a Session, name: &'a str, paused: bool) -> Self {
         let (label, action) = if paused { ("Resume", "/resume") } else { ("Pause", "/pause") };
@@ -253,7 +269,9 @@ impl<'a> Button<'a> {
     }
 
     pub fn clear_hold(session: &'a Session, provider: &'a str) -> Self {
-        let question = format!("{provider} asked us to wait. Call it now all the same?");
+        let question = format!(
+            "Call {provider} again now? This ends its hold, closes its breaker and releases the jobs that it told to wait."
+        );
         let resume = Self::new(session, "Clear hold", "/resume").with("name", provider);
         resume.with("clear_hold", "on").asking(question)
     }
@@ -276,7 +294,7 @@ impl Render for Button<'_> {
                 form method="post" action=(self.action) {
                     (csrf(self.session))
                     @for (name, value) in &self.fields { input type="hidden" name=(name) value=(value); }
-                    button data-ask=[&self.question] { (self.label) }
+                    button data-ask=[&self.question] disabled[!self.is_enabled] { (self.label) }
                 }
             }
         }

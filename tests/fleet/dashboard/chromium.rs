@@ -30,11 +30,12 @@ const PROGRAMS: [&str; 5] = [
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
 ];
 
-const FLAGS: [&str; 11] = [
+const FLAGS: [&str; 12] = [
     "--headless",
     "--remote-debugging-pipe",
     "--disable-gpu",
     "--disable-quic",
+    "--hide-scrollbars",
     "--no-first-run",
     "--no-proxy-server",
     "--disable-background-networking",
@@ -61,6 +62,7 @@ const COUNT_REQUESTS: &str = "{
         }
     };
 }";
+pub const ASK_FOR_AN_UPDATE: &str = "document.dispatchEvent(new Event('visibilitychange'))";
 const SETTLED: &str = "!document.documentElement.ariaBusy && !unanswered";
 
 /// A desktop's window and a phone's screen.
@@ -206,9 +208,19 @@ impl Chromium {
         }
     }
 
-    /// Asserts that the page needs no scrolling sideways. If `BROWSER_SHOTS` names a folder, it
-    /// first saves a picture there, as `NAME-WIDTH.png`.
+    /// Has the page update itself now, and waits until it has taken in every answer.
+    pub async fn refresh(&mut self) {
+        self.eval(ASK_FOR_AN_UPDATE).await;
+        self.until(SETTLED).await;
+    }
+
     pub async fn fits(&mut self, name: &str) {
+        assert_eq!(self.excess_width(name).await, 0, "{name} is too wide");
+    }
+
+    /// How far the page scrolls sideways. If `BROWSER_SHOTS` names a folder, it first saves a
+    /// picture there, as `NAME-WIDTH.png`.
+    pub async fn excess_width(&mut self, name: &str) -> Value {
         if let Some(folder) = std::env::var_os("BROWSER_SHOTS") {
             let file = format!("{name}-{}.png", self.eval("innerWidth").await);
             let whole = json!({ "captureBeyondViewport": true });
@@ -217,12 +229,19 @@ impl Chromium {
             std::fs::write(Path::new(&folder).join(file), picture).unwrap();
         }
         let excess = "document.documentElement.scrollWidth - document.documentElement.clientWidth";
-        assert_eq!(self.eval(excess).await, 0, "{name} is too wide");
+        self.eval(excess).await
     }
 
     /// Clicks with the mouse on the first match of `selector` that is enabled and has `text` in it.
     /// Returns where that was.
     pub async fn click(&mut self, selector: &str, text: &str) -> Value {
+        let at = self.point_at(selector, text).await;
+        self.click_at(&at, 1).await;
+        at
+    }
+
+    /// Moves the mouse to where [`Self::click`] would click.
+    pub async fn point_at(&mut self, selector: &str, text: &str) -> Value {
         let (selector, text) = (json!(selector), json!(text));
         let element = format!(
             "[...document.querySelectorAll({selector})].find(it =>
@@ -240,7 +259,8 @@ impl Chromium {
             _ => Err(self.eval(SEEN).await),
         })
         .await;
-        self.click_at(&at, 1).await;
+        let event = json!({ "type": "mouseMoved", "x": at[0], "y": at[1] });
+        self.call("Input.dispatchMouseEvent", event).await;
         at
     }
 

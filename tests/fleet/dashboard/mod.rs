@@ -3,15 +3,20 @@
 mod attention;
 mod base_path;
 mod browser;
+mod buttons;
 mod chromium;
+mod frame;
 mod lists;
+mod messages;
 mod pages;
 mod scopes;
 mod sessions;
+mod sign_out;
+mod timeline;
 
 use reqwest::header::{COOKIE, SET_COOKIE};
 
-use self::chromium::Chromium;
+use self::chromium::{ASK_FOR_AN_UPDATE, Chromium};
 use crate::support::*;
 
 const TOKEN: &str = "the-token";
@@ -60,6 +65,23 @@ async fn sign_in(coordinator: &Process, path: &str) -> Chromium {
     give_token(&mut browser).await;
     browser.until(&format!("location.pathname + location.search === '{path}'")).await;
     browser
+}
+
+/// A fleet whose runs stay queued, with a browser that is signed in.
+async fn without_a_worker() -> (Fleet, Process, Chromium) {
+    let fleet = fleet(&Provider::ok().await).await;
+    let coordinator = fleet.coordinator().await;
+    let browser = sign_in(&coordinator, "/").await;
+    (fleet, coordinator, browser)
+}
+
+/// Returns the last one's id.
+async fn enqueue_many(fleet: &Fleet, count: u32) -> i64 {
+    fleet
+        .scalar(&format!(
+            "select max(syncfleet.enqueue('send', '{{}}')) from generate_series(1, {count})"
+        ))
+        .await
 }
 
 async fn give_token(browser: &mut Chromium) {

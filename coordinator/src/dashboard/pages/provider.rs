@@ -26,8 +26,13 @@ pub fn of_task<'a>(config: &Config, providers: &'a [Provider], task: &str) -> Op
 pub fn remedy(session: &Session, provider: &Provider) -> Markup {
     html! {
         @if provider.paused { (Button::pause_or_resume(session, &provider.name, true)) }
-        @else if provider.hold.is_some() { (Button::clear_hold(session, &provider.name)) }
+        @else { (clear_hold(session, provider)) }
     }
+}
+
+fn clear_hold(session: &Session, provider: &Provider) -> Markup {
+    let is_open = provider.breaker.is_some_and(|breaker| breaker.state == BreakerState::Open);
+    html! { @if provider.hold.is_some() || is_open { (Button::clear_hold(session, &provider.name)) } }
 }
 
 /// `columns` of `step` are for the charts, and the `latest` samples give the rate in use.
@@ -61,8 +66,8 @@ pub fn card(
                     }
                 }
                 div.actions {
-                    (remedy(session, provider))
-                    @if !provider.paused { (Button::pause_or_resume(session, name, false)) }
+                    (clear_hold(session, provider))
+                    (widgets::pause_switch(session, name, provider.paused))
                 }
             }
             @if name == DEFAULT_PROVIDER {

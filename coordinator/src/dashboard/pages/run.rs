@@ -4,17 +4,25 @@ use axum::extract::State;
 use maud::{Markup, html};
 use syncfleet_shared::{
     Stores,
-    observe::reports::{self, ExactJson, Job, Reason, RunDetail, RunState},
+    observe::reports::{self, ExactJson, Job, JobFilter, Reason, RunDetail, RunState},
     store::clock,
 };
 
 use super::{provider, timeline};
-use crate::dashboard::{Button, Named, Refusal, Session, Shown, page, widgets, words};
+use crate::dashboard::{
+    Asked, Button, Named, Refusal, Session, Shown, extract::run_id, page, widgets, words,
+};
 
 const MOST_JSON_BYTES: usize = 20_000;
 
-pub async fn show(session: Session, State(stores): State<Stores>, id: Named<i64>) -> Shown {
-    let detail = reports::run_detail(&stores, id?.0).await?;
+pub async fn show(
+    session: Session,
+    State(stores): State<Stores>,
+    id: Named<String>,
+    asked: Asked<JobFilter>,
+) -> Shown {
+    let only = asked?.0;
+    let detail = reports::run_detail(&stores, run_id(id)?, &only).await?;
     let run = &detail.run;
     let wait = why_it_waits(&stores, &session, &detail).await?;
     let in_trouble = |job: &&Job| matches!(job.state, RunState::Failed | RunState::Retrying);
@@ -28,7 +36,8 @@ pub async fn show(session: Session, State(stores): State<Stores>, id: Named<i64>
             div.actions { (actions(&session, &detail)) }
         }
         @if let Some(wait) = wait { div #wait .notice.warn { (wait) } }
-        @if let Some(error) = &run.error {
+        (cancel_request(&detail))
+        @if let Some(error) = run.error.as_ref().filter(|error| error.category != "cancelled" || widgets::is_in_doubt(run)) {
             div #error .notice.(widgets::Tone::of_run(run)) { p {
                 (widgets::cause(error, usize::MAX))
                 @if widgets::is_in_doubt(run) { br; "A call may have taken effect all the same." }
@@ -36,17 +45,7 @@ pub async fn show(session: Session, State(stores): State<Stores>, id: Named<i64>
         }
         section #summary .card { (widgets::progress(run)) (facts(&detail)) }
         @if !troubled.is_empty() { section #parts { h2 { "Parts in trouble" } (jobs(&troubled)) } }
-        @if !detail.timeline.is_empty() {
-            section #timeline {
-                div.heading {
-                    h2 { "Timeline" }
-                    @if run.parts.total > detail.jobs.len() as i64 {
-                        p.muted { "Shows " (detail.jobs.len()) " of the parts, those in trouble first." }
-                    }
-                }
-                (timeline::draw(&detail.timeline))
-            }
-        }
+        (timeline::section(&detail, &only))
         (json("Params", Some(&run.params).filter(|params| params.as_str() != "{}"), run.id))
         (json("Result", run.result.as_ref(), run.id))
     };
@@ -62,16 +61,10 @@ fn actions(session: &Session, detail: &RunDetail) -> Markup {
         @if let Some(scope) = &run.scope {
             a.button href=(words::address("/runs", &[("scope", scope)])) { "Runs of this scope" }
         }
-        @match (run.state, run.retried_as) {
-            (RunState::Queued | RunState::Running | RunState::Retrying, _) => {
-                span #cancel { (button("Cancel", "cancel")) }
-            }
-            (_, Some(retry)) => a.button href={ "/runs/" (retry) } { "Retried as #" (retry) },
-            (RunState::Failed | RunState::Cancelled, None) => {
-                span #retry { (button("Retry", "retry").asking(widgets::is_in_doubt(run).then(|| doubt.to_owned()))) }
-            }
-            _ => {}
-        }
+        (button("Cancel", "cancel").only_if(!run.state.is_final() && run.state != RunState::CancelRequested))
+        (button("Retry", "retry")
+            .asking(widgets::is_in_doubt(run).then(|| doubt.to_owned()))
+            .only_if(matches!(run.state, RunState::Failed | RunState::Cancelled) && run.retried_as.is_none()))
     }
 }
 
@@ -88,6 +81,24 @@ async fn why_it_waits(
         @if waiting.reason == Reason::TaskPaused { (Button::pause_or_resume(session, task, true)) }
         @if let Some(provider) = provider::of_task(&stores.config, &providers, task) { (provider::remedy(session, provider)) }
     }))
+}
+
+fn cancel_request(detail: &RunDetail) -> Markup {
+    let Some(request) = &detail.cancel else { return html! {} };
+    let (tone, sequel) = match detail.run.state {
+        RunState::Cancelled => (widgets::Tone::Quiet, "."),
+        RunState::CancelRequested => {
+            (widgets::Tone::Warn, ". The run ends once its jobs have stopped.")
+        }
+        _ => (widgets::Tone::Warn, ", but it came too late."),
+    };
+    html! {
+        div #cancel-request .notice.(tone) { p {
+            "A cancel was asked for"
+            @if let Some((actor, at)) = request.actor.as_ref().zip(request.at) { " by " code { (actor) } " " (widgets::time(at)) }
+            (sequel)
+        } }
+    }
 }
 
 fn facts(detail: &RunDetail) -> Markup {

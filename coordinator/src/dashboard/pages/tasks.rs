@@ -57,7 +57,7 @@ fn row(session: &Session, task: &Task) -> Markup {
             td.figure data-label="Workers" { (task.workers) }
             td { div.actions { @if task.known && session.can_write() {
                 a.button href=(words::task_address(&task.name, "")) { "Run…" }
-                (Button::pause_or_resume(session, &task.name, task.paused))
+                (widgets::pause_switch(session, &task.name, task.paused))
             } } }
         }
     }
@@ -77,13 +77,12 @@ pub async fn show(session: Session, State(stores): State<Stores>, name: Named<St
         div.heading {
             h1 { (words::clipped(&name, 100)) (badges(&task)) }
             div.actions {
-                @if task.open_jobs > 0 {
-                    (Button::new(&session, "Cancel all", words::task_address(&name, "/cancel"))
-                        .asking(format!("Cancel every open run of {name}?")))
-                }
+                (Button::new(&session, "Cancel all", words::task_address(&name, "/cancel"))
+                    .asking(format!("Cancel every open run of {name}?"))
+                    .only_if(task.open_jobs > 0))
                 @if task.known {
                     (Button::retry_all(&session, &name))
-                    (Button::pause_or_resume(&session, &name, task.paused))
+                    (widgets::pause_switch(&session, &name, task.paused))
                 }
             }
         }

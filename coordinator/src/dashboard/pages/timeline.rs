@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use maud::{Markup, html};
 use syncfleet_shared::{
-    observe::reports::{Attempt, Call},
+    observe::reports::{Attempt, Call, Job, JobFilter, RunDetail, RunState},
     store::clock,
 };
 
-use crate::dashboard::{Tone, widgets, widgets::percent, words};
+use crate::dashboard::{Tone, lists, widgets, widgets::percent, words};
 
 /// Of the axis. Anything narrower could not be seen.
 const THINNEST: f64 = 0.004;
@@ -18,7 +18,50 @@ const FEW: usize = 5;
 /// In Unix milliseconds.
 type Stretch = Range<i64>;
 
-pub fn draw(attempts: &[Attempt]) -> Markup {
+/// Empty for a run that has not started.
+pub fn section(detail: &RunDetail, only: &JobFilter) -> Markup {
+    let path = format!("/runs/{}", detail.run.id);
+    let (part, skipped) = (only.part.as_deref().unwrap_or(""), only.cursor.unwrap_or(0) as usize);
+    let has_parts = detail.run.parts.total > 0;
+    html! {
+        @if has_parts || !detail.timeline.is_empty() {
+            section #timeline {
+                div.heading {
+                    h2 { "Timeline" }
+                    @if has_parts {
+                        p.muted {
+                            @if detail.jobs.is_empty() { "No part matches." } @else {
+                                (words::number(skipped + 1)) " to " (words::number(skipped + detail.jobs.len()))
+                                " of " (words::count(detail.jobs_total, "job")) ", those with trouble first."
+                            }
+                        }
+                        form #filters action={ (path) "#timeline" } {
+                            input name="part" type="search" aria-label="Part" placeholder="A part's key, such as team=33" value=(part);
+                            button { "Find" }
+                        }
+                    }
+                }
+                (draw(detail))
+                (lists::pager_to(&path, &[("part", part)], "cursor", skipped == 0, detail.jobs_next.as_deref()))
+            }
+        }
+    }
+}
+
+/// Each job with its attempts, those with trouble first. The run's own have no job.
+fn by_job(detail: &RunDetail) -> Vec<(Option<&Job>, Vec<&Attempt>)> {
+    let of = |job| Vec::from_iter(detail.timeline.iter().filter(|attempt| attempt.job_id == job));
+    let mut jobs = vec![(None, of(detail.run.id))];
+    jobs.extend(detail.jobs.iter().map(|job| (Some(job), of(job.id))));
+    jobs.sort_by_key(|(job, attempts)| {
+        let has_failed = job.is_some_and(|job| job.state == RunState::Failed);
+        !has_failed && attempts.iter().all(|it| it.error.is_none() && it.outcome != "expired")
+    });
+    jobs
+}
+
+fn draw(detail: &RunDetail) -> Markup {
+    let attempts = &detail.timeline;
     let now = clock::now().as_millisecond();
     let stretch = |attempt: &Attempt| {
         attempt.started_at.0.as_millisecond()
@@ -29,11 +72,18 @@ pub fn draw(attempts: &[Attempt]) -> Markup {
     let axis = start..end.max(start + 1);
     html! {
         div.card.timeline {
-            @for attempt in attempts {
-                @let id = format!("attempt-{}-{}", attempt.job_id, attempt.started_at.0.as_microsecond());
-                details id=(id) open[attempts.len() == 1 || attempts.len() <= FEW && attempt.error.is_some()] {
-                    (summary(attempt, &axis, stretch(attempt)))
-                    (particulars(attempt))
+            @for (job, own) in by_job(detail) {
+                @if let Some(job) = job.filter(|_| own.is_empty()) {
+                    div.unstarted id={ "unstarted-" (job.id) } {
+                        span.label { code { (job.key) } } span { (widgets::state(job.state.as_str())) }
+                    }
+                }
+                @for attempt in own {
+                    @let id = format!("attempt-{}-{}", attempt.job_id, attempt.started_at.0.as_microsecond());
+                    details id=(id) open[attempts.len() == 1 || attempts.len() <= FEW && attempt.error.is_some()] {
+                        (summary(attempt, &axis, stretch(attempt)))
+                        (particulars(attempt))
+                    }
                 }
             }
         }
@@ -46,7 +96,7 @@ fn summary(attempt: &Attempt, axis: &Stretch, own: Stretch) -> Markup {
             span.label {
                 @match &attempt.key {
                     Some(key) => {
-                        code { (key) }
+                        code title=(key) { (key) }
                         @if attempt.number > 1 { " " span.muted { "attempt " (attempt.number) } }
                     }
                     None => { "Attempt " (attempt.number) }

@@ -10,7 +10,7 @@ use crate::{
         clock,
         postgres::{
             PostgresError,
-            reports::{self, Run, RunDetail, Task, Time, Worker},
+            reports::{self, JobFilter, Run, RunDetail, Task, Time, Worker},
         },
     },
 };
@@ -23,8 +23,12 @@ pub async fn run(stores: &Stores, id: i64) -> Result<Run, OperationError> {
     runs.pop().ok_or_else(|| OperationError::no_run(id))
 }
 
-pub async fn run_detail(stores: &Stores, id: i64) -> Result<RunDetail, OperationError> {
-    let found = reports::find_detail(&stores.postgres, id).await?;
+pub async fn run_detail(
+    stores: &Stores,
+    id: i64,
+    only: &JobFilter,
+) -> Result<RunDetail, OperationError> {
+    let found = reports::find_detail(&stores.postgres, id, only).await?;
     let mut detail = found.ok_or_else(|| OperationError::no_run(id))?;
     if !detail.run.state.is_final() {
         detail.waiting = why(stores, &[Subject::Run(id)]).await?.pop().flatten();

@@ -31,6 +31,7 @@ pub mod runs;
 pub mod samples;
 pub mod schedules;
 pub mod schema;
+pub mod sign_outs;
 pub mod start;
 mod statement;
 pub mod tick_batches;

@@ -34,6 +34,7 @@ const MIGRATIONS: &[Script] = scripts![
     "0010_complaints",
     "0011_tick_batches",
     "0012_retired",
+    "0013_sign_outs",
 ];
 
 /// Applied after the migrations. Views come last, because their locks make readers wait.

@@ -4,14 +4,28 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::{Cause, Run, RunState, Time, Waiting, read};
 use crate::store::postgres::{Postgres, Result, query};
 
 const MOST_JOBS: i64 = 100;
 const MOST_ATTEMPTS: i64 = 200;
+/// However many share the page.
+const ATTEMPTS_A_JOB: i64 = 20;
 const MOST_CALLS: i64 = 50;
+
+/// Which of a run's jobs to give.
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub struct JobFilter {
+    /// Only the jobs whose key contains this, such as `team=33`.
+    pub part: Option<String>,
+    /// The previous page's `jobs_next`.
+    #[param(value_type = Option<String>, pattern = "^[0-9]{1,9}$")]
+    pub cursor: Option<u32>,
+}
 
 #[derive(Debug, Serialize, ToSchema, sqlx::FromRow)]
 pub struct RunDetail {
@@ -26,12 +40,28 @@ pub struct RunDetail {
     pub retry_of: Option<i64>,
     /// The runs that `then` started.
     pub follow_ups: Vec<i64>,
-    /// Up to 100: `on_success` and `on_failure`, then the parts, those in trouble first.
+    /// Null unless a cancel was asked for. It stays if the run succeeded all the same.
+    #[sqlx(json(nullable))]
+    pub cancel: Option<CancelRequest>,
+    /// A page of up to 100: `on_success` and `on_failure`, then the parts that have failed, that are
+    /// retrying, that had trouble, that are running, and the rest.
     #[sqlx(json)]
     pub jobs: Vec<Job>,
-    /// The latest 200 attempts of the run itself and of `jobs`, oldest first.
+    /// On all pages.
+    pub jobs_total: i64,
+    /// The `cursor` of the next page of `jobs`.
+    pub jobs_next: Option<String>,
+    /// Oldest first: the run's own latest 200 attempts, and at least the latest 20 of each of `jobs`.
+    /// Those that were merely handed back are left out first.
     #[sqlx(json)]
     pub timeline: Vec<Attempt>,
+}
+
+/// Its fields are null once the audit log has forgotten it.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct CancelRequest {
+    pub actor: Option<String>,
+    pub at: Option<Time>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -91,23 +121,29 @@ const DETAIL: &str = "
         select * from syncfleet.jobs where id = $1 and run_id is null
     ), shown as (
         select id, row_number() over () as listed from (
-            select id from syncfleet.jobs where run_id = $1
+            select id from syncfleet.jobs where run_id = $1 and strpos(key, $6) > 0
             order by case
                 when role <> 'part' then 0
                 when outcome = 'failed' then 1
                 when outcome is null and attempts > 0 then 2
-                when outcome is null and phase = 'running' then 3
-                else 4 end, id
-            limit $2
-        ) first
+                when id in (select job_id from syncfleet.attempts
+                            where run_id = $1 and (error is not null or outcome = 'expired')) then 3
+                when outcome is null and phase = 'running' then 4
+                else 5 end, id
+            limit $2 offset $7
+        ) page
+    ), matching as (
+        select count(*) as total from syncfleet.jobs where run_id = $1 and strpos(key, $6) > 0
     ), jobs as (
         select listed, job.* from shown join syncfleet.jobs job using (id)
         union all select 0, * from run
     ), starts as (
         select job.id as job_id, case when job.role <> 'run' then job.key end as key, start.*
         from jobs job, lateral (
-            select token, attempt as number, outcome, worker, error, started_at, ended_at
-            from syncfleet.attempts where run_id = $1 and job_id = job.id
+            (select token, attempt as number, outcome, worker, error, started_at, ended_at
+             from syncfleet.attempts where run_id = $1 and job_id = job.id
+             order by outcome = 'handed_back' and error is null, token desc
+             limit case when job.id = $1 then $3 else greatest($5, $3 / (select greatest(count(*), 1) from shown)) end)
             union all
             select job.token, 1 + count(*) filter (where outcome = 'failed'),
                    case when job.phase = 'parts' then 'fanned_out' else coalesce(job.outcome, 'running') end,
@@ -115,15 +151,19 @@ const DETAIL: &str = "
                    case when job.phase <> 'parts' and job.outcome = 'failed' then job.error end,
                    job.leased_at,
                    case when job.phase = 'parts'
-                        then coalesce((select min(created_at) from jobs where run_id = $1), job.finished_at)
+                        then coalesce((select created_at from syncfleet.jobs where run_id = $1 and role = 'part'
+                                       order by key limit 1), job.finished_at)
                         else job.finished_at end
             from syncfleet.attempts where run_id = $1 and job_id = job.id
             having job.token > coalesce(max(token), 0)
         ) start
-        order by start.started_at desc limit $3
     )
     select (select to_json(runs) from syncfleet.runs where id = $1) as run, idempotency_key, retry_of,
         coalesce(follow_ups, '{}') as follow_ups,
+        case when stop = 'cancelled' then coalesce((
+            select json_build_object('actor', actor, 'at', at) from syncfleet.audit
+            where operation = 'cancel' and run_id = $1 limit 1), '{}') end as cancel,
+        total as jobs_total, case when total > $7 + $2 then ($7 + $2)::text end as jobs_next,
         to_json(array(
             select json_build_object(
                 'id', id, 'role', role, 'key', key, 'rows', rows, 'error', error,
@@ -151,8 +191,15 @@ const DETAIL: &str = "
                 ) as earlier_calls
                 from starts
             ) attempt order by started_at, job_id, token)) as timeline
-    from run";
+    from run, matching";
 
-pub async fn find_detail(postgres: &Postgres, id: i64) -> Result<Option<RunDetail>> {
-    Ok(read::rows(postgres, query!(DETAIL, id, MOST_JOBS, MOST_ATTEMPTS, MOST_CALLS)).await?.pop())
+pub async fn find_detail(
+    postgres: &Postgres,
+    id: i64,
+    only: &JobFilter,
+) -> Result<Option<RunDetail>> {
+    let (part, skipped) = (only.part.as_deref().unwrap_or(""), i64::from(only.cursor.unwrap_or(0)));
+    let query =
+        query!(DETAIL, id, MOST_JOBS, MOST_ATTEMPTS, MOST_CALLS, ATTEMPTS_A_JOB, part, skipped);
+    Ok(read::rows(postgres, query).await?.pop())
 }

@@ -21,7 +21,7 @@ mod watermarks;
 mod workers;
 
 pub use audit::{AuditEntry, AuditFilter, audit};
-pub use detail::{Attempt, Call, Job, RunDetail, find_detail};
+pub use detail::{Attempt, Call, CancelRequest, Job, JobFilter, RunDetail, find_detail};
 pub use failing::{FailedCall, FailingAction, failing_actions, last_failed_calls};
 pub use freshness::{Freshness, freshness};
 pub use offers::{OfferFilter, OpenOffer, PairedOffer, UnknownPair, open_offers, unknown_pairs};
