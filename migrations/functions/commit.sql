@@ -1,4 +1,4 @@
--- revision 3
+-- revision 4
 -- Step 4 of the job cycle: a holder's report is fenced, and then applied.
 
 -- Calls are recorded whoever holds the job now.
@@ -96,7 +96,7 @@ begin
                 saves = saves + (report ? 'saves')::integer,
                 rows = rows + coalesce((report ->> 'rows')::bigint, 0),
                 progress = coalesce(progress || (report -> 'progress'), report -> 'progress', progress),
-                result = report -> 'result',
+                result = case when report ? 'is_result_staged' then current_setting('syncfleet.result')::jsonb else report -> 'result' end,
                 uncertain = uncertain or report ? 'uncertain',
                 has_on_failure = report ? 'has_on_failure',
                 attempts = attempts + (event in ('fanned_out', 'failed') or event = 'handed_back' and stop is not null)::integer,

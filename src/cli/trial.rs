@@ -135,7 +135,7 @@ impl Trial<'_> {
         let rows = self.shown_rows(&reply, &found)?;
         let warnings = self.config.warnings.iter().map(|problem| problem.message.clone());
         let doubts = match reply.meaning {
-            Meaning::Ok => doubts(self.task, &reply.body, &found, &rows),
+            Meaning::Ok => doubts(self.task, &reply.body.tree(), &found, &rows),
             _ => vec!["a rule makes this reply the last page, with no rows".into()],
         };
         for warning in warnings.chain(doubts) {
@@ -183,7 +183,8 @@ impl Trial<'_> {
 
     /// The upsert's columns, else the rows, else the whole reply, from which to work out `rows`.
     fn shown_rows(&self, reply: &Reply, found: &[&Value]) -> Result<Vec<Value>, Error> {
-        let found = if self.task.rows.is_some() { found } else { &[&*reply.body] };
+        let body = reply.body.tree();
+        let found = if self.task.rows.is_some() { found } else { &[&*body] };
         let shown = |&row: &&Value| {
             let mut row = match &self.task.upsert {
                 Some(upsert) => columns(upsert, row, &self.context).map_err(Error::failed)?.into(),

@@ -82,7 +82,7 @@ impl Reply {
     /// The body. One that is not JSON reads as a string, and an empty one as null.
     /// A body of another shape is an `invalid_response`.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
-        serde_json::from_str(&json::to_json(&self.0.body))
+        serde_json::from_str(&self.0.body.to_json())
             .map_err(|error| Failure::new(Category::InvalidResponse, error.to_string()))
     }
 }

@@ -37,6 +37,10 @@ on_failure = "insert into notes values (:error::jsonb ->> 'category')"
 [action.moods]
 handler = true
 
+[action.weigh]
+provider = "api"
+handler = true
+
 [action.locked]
 handler = true
 lock = "one"
@@ -67,6 +71,11 @@ async fn tolerant(job: Job, _: Value) -> Result<Category, HandlerError> {
     let failure = job.call(Request::get("/optional")).await.unwrap_err();
     job.call(Request::get("/flaky")).await?;
     Ok(failure.category)
+}
+
+async fn weigh(job: Job, _: Value) -> Result<usize, HandlerError> {
+    let reply = job.call(Request::get("/")).await?;
+    Ok(reply.json::<Vec<Item>>()?.len())
 }
 
 #[derive(sqlx::Type, serde::Serialize)]
@@ -120,7 +129,7 @@ async fn start(provider: &Provider) -> Option<Fleet> {
         return Some(Fleet::start(CONFIG, SETUP, provider).await);
     }
     let worker = Worker::new().handler("store", store).handler("misbehave", misbehave);
-    let worker = worker.handler("moods", moods);
+    let worker = worker.handler("moods", moods).handler("weigh", weigh);
     worker.handler("tolerant", tolerant).handler("locked", misbehave).run().await.unwrap();
     None
 }
@@ -129,7 +138,11 @@ fn own_worker(fleet: &Fleet) -> Command {
     let test = std::thread::current().name().unwrap().to_owned();
     let binary = std::env::current_exe().unwrap();
     fleet
-        .equip(Command::of(binary, fleet.folder(), &[&test, "--exact", "--nocapture"]))
+        .equip(Command::of(
+            binary,
+            fleet.folder(),
+            &[&test, "--exact", "--nocapture", "--include-ignored"],
+        ))
         .env(AS_WORKER, "1")
 }
 
@@ -322,4 +335,26 @@ async fn a_handler_for_a_task_that_takes_none_is_refused() {
         worker.handler("plain", misbehave).run_until(std::future::pending()).await.unwrap_err();
 
     assert_eq!(error.to_string(), "`plain` has a handler, but is no task with `handler = true`");
+}
+
+#[tokio::test]
+#[ignore = "measures memory, on Linux: run it by name, with --release"]
+async fn a_reply_costs_a_handler_at_most_four_times_its_size() {
+    let item = json!({ "id": 1, "tags": ["a", "b"], "owner": { "name": "someone ".repeat(13) } });
+    let body = format!("[{}]", vec![item.to_string(); 200_000].join(","));
+    let bytes = body.len() as f64;
+    let provider = Provider::start(move |_| std::future::ready(body.clone())).await;
+    let Some(fleet) = start(&provider).await else { return };
+    let worker = own_worker(&fleet).start().await;
+    let idle = worker.peak_memory();
+
+    let run = fleet.run("weigh", &[]).await;
+    eventually_within(Duration::from_secs(600), "the run to end", async || {
+        !fleet.run_row(run).await["finished_at"].is_null()
+    })
+    .await;
+
+    let times = (worker.peak_memory() - idle) as f64 / bytes;
+    println!("{times:.2} times");
+    assert!(fleet.run_row(run).await["result"] == 200_000 && times <= 4.0);
 }

@@ -10,6 +10,7 @@ mod error;
 mod infer;
 mod parse;
 mod shape;
+mod staging;
 mod typed;
 mod types;
 
@@ -17,12 +18,13 @@ use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use serde_json::Value;
-use sqlx::{Arguments, AssertSqlSafe, PgConnection, Row};
+use sqlx::{Arguments, AssertSqlSafe, PgConnection, Row, postgres::PgArguments};
 
 pub use self::{
     blame::Rejection,
     doubts::Doubts,
     error::{SqlError, wrong},
+    staging::Staging,
     types::Type,
 };
 use self::{
@@ -79,12 +81,9 @@ impl Sql {
         conn: &mut PgConnection,
         context: &Context,
     ) -> Result<(), SqlError> {
-        let values = self.values(context)?;
-        let typed = self.typings.get(conn, &self.statement, &values).await?;
-        let arguments = typed.arguments(conn, context, &values, &self.doubts).await?;
-        let query = sqlx::query_with(AssertSqlSafe(Arc::clone(&typed.sql)), arguments);
-        let outcome = query.persistent(false).execute(conn).await;
-        outcome.map(drop).map_err(|error| typed.explain(error, context, &values))
+        let (typed, sql, arguments) = self.prepare(conn, context).await?;
+        let query = sqlx::query_with(AssertSqlSafe(sql), arguments).persistent(false);
+        query.execute(conn).await.map(drop).map_err(|error| typed.explain(error, context))
     }
 
     /// The query's first `limit` rows, as JSON objects.
@@ -122,17 +121,15 @@ impl Sql {
         binds: &[Option<String>],
         around: impl FnOnce(&str, &[String], usize) -> String,
     ) -> Result<i64, SqlError> {
-        let values = self.values(context)?;
         // A kept typing would not know of a column that `select *` has gained.
         self.typings.forget();
-        let typed = self.typings.get(conn, &self.statement, &values).await?;
-        let mut arguments = typed.arguments(conn, context, &values, &self.doubts).await?;
-        let sql = around(&typed.sql, &typed.columns, arguments.len() + 1);
+        let (typed, sql, mut arguments) = self.prepare(conn, context).await?;
+        let sql = around(&sql, &typed.columns, arguments.len() + 1);
         for bind in binds {
             arguments.add(bind).map_err(sqlx::Error::Encode)?;
         }
         let query = sqlx::query_scalar_with(AssertSqlSafe(sql), arguments).persistent(false);
-        query.fetch_one(conn).await.map_err(|error| typed.explain(error, context, &values))
+        query.fetch_one(conn).await.map_err(|error| typed.explain(error, context))
     }
 
     /// Has PostgreSQL check the statement without running it. Gives the names of its columns.
@@ -148,19 +145,16 @@ impl Sql {
         limit: i64,
         mut each: impl FnMut(Map) -> Result<(), Failure> + Send,
     ) -> Result<(), SqlError> {
-        let values = self.values(context)?;
-        let typed = self.typings.get(conn, &self.statement, &values).await?;
+        let (typed, sql, arguments) = self.prepare(conn, context).await?;
         // Unlike a subquery, a CTE may also be an `update … returning`.
         let sql = format!(
-            "with syncfleet_rows as ({}) \
-             select row_to_json(syncfleet_rows.*)::text from syncfleet_rows limit {limit}",
-            typed.sql
+            "with syncfleet_rows as ({sql}) \
+             select row_to_json(syncfleet_rows.*)::text from syncfleet_rows limit {limit}"
         );
-        let arguments = typed.arguments(conn, context, &values, &self.doubts).await?;
         let query = sqlx::query_with(AssertSqlSafe(sql), arguments);
         let mut rows = query.persistent(false).fetch(conn);
         while let Some(row) =
-            rows.try_next().await.map_err(|error| typed.explain(error, context, &values))?
+            rows.try_next().await.map_err(|error| typed.explain(error, context))?
         {
             match json::parse_stored(row.try_get(0)?) {
                 Ok(Value::Object(columns)) => each(columns)?,
@@ -171,13 +165,21 @@ impl Sql {
         Ok(())
     }
 
-    /// The value of each of `names`.
-    fn values<'c>(&self, context: &'c Context) -> Result<Vec<&'c Value>, Failure> {
+    /// The statement's typing for these values, and what to send.
+    async fn prepare(
+        &self,
+        conn: &mut PgConnection,
+        context: &Context,
+    ) -> Result<(Arc<Typed>, Arc<str>, PgArguments), SqlError> {
         let value = |name: &String| {
             context.get(name).ok_or_else(|| {
                 wrong(format!("the SQL binds `:{name}`, but no param or column has that name"))
             })
         };
-        self.names().iter().map(value).collect()
+        let values = self.names().iter().map(value).collect::<Result<Vec<_>, _>>()?;
+        let typed = self.typings.get(conn, &self.statement, &values).await?;
+        let (sql, arguments) =
+            typed.bind(conn, &self.statement, context, &values, &self.doubts).await?;
+        Ok((typed, sql, arguments))
     }
 }

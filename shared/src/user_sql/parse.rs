@@ -11,6 +11,8 @@ pub(super) struct Statement {
     pub sites: Vec<Site>,
     /// The SQL after the last site.
     pub tail: String,
+    /// Whether it calls a procedure.
+    pub is_call: bool,
 }
 
 /// One appearance of a name.
@@ -69,6 +71,9 @@ impl Statement {
                     return Err(format!(
                         "`{text}` is not allowed: the SQL already runs in a transaction"
                     ));
+                }
+                Token::Word if previous.is_none() => {
+                    statement.is_call = text.eq_ignore_ascii_case("call")
                 }
                 Token::Symbol(open @ ('(' | '[')) => brackets.push(open),
                 Token::Symbol(')' | ']') => drop(brackets.pop()),
@@ -208,7 +213,7 @@ mod tests {
 
     /// The statement with each bind shown as `<name>`.
     fn marked(source: &str) -> String {
-        let Statement { names, sites, tail } = Statement::parse(source).unwrap();
+        let Statement { names, sites, tail, .. } = Statement::parse(source).unwrap();
         let marked = sites.iter().map(|site| format!("{}<{}>", site.before, names[site.name]));
         marked.collect::<String>() + &tail
     }

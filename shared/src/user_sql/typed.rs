@@ -12,7 +12,7 @@ use sqlx::{
 };
 
 use super::{
-    Doubts, Rejection, SqlError, Type,
+    Doubts, Rejection, SqlError, Staging, Type,
     infer::{Probe, infer},
     parse::Statement,
     shape::Shape,
@@ -20,7 +20,11 @@ use super::{
 };
 use crate::{
     model::failure::Failure,
-    value::{json::Rows, template::Context, time::Reading},
+    value::{
+        json::Rows,
+        template::{Context, Large},
+        time::Reading,
+    },
 };
 
 /// A statement has more than one typing only if its types depend on its values.
@@ -30,9 +34,11 @@ const MAX_TYPINGS: usize = 32;
 #[derive(Debug)]
 pub(super) struct Typed {
     /// Each bind is a cast from text, such as `($1::integer)`.
-    pub sql: Arc<str>,
+    sql: Arc<str>,
     pub columns: Vec<String>,
     binds: Vec<Bind>,
+    /// For each site, its index in `binds`.
+    at_site: Vec<usize>,
     probe: Probe,
     inferred: Vec<Oid>,
 }
@@ -66,31 +72,34 @@ impl Bind {
     }
 
     /// Every type spells a list as its items between two brackets, so the slices' can be joined.
-    async fn spell_rows(
+    async fn write_rows(
         &self,
         conn: &mut PgConnection,
+        staging: &mut Staging,
         rows: &Rows<'_>,
         reading: &mut Reading,
-    ) -> Result<String, SqlError> {
-        let mut list = String::with_capacity(rows.text_bytes());
+    ) -> Result<(), SqlError> {
         for slice in 0..rows.slices() {
-            let spelled = rows.read(slice, |rows| self.spell_slice(rows, reading))?;
-            match list.pop() {
-                Some(_) => list.extend([",", spelled.get(1..).unwrap_or_default()]),
-                None => list.push_str(&spelled),
+            let mut spelled = rows.read(slice, |rows| self.spell_slice(rows, reading))?;
+            if slice + 1 < rows.slices() {
+                spelled.pop();
+                spelled.push(',');
             }
+            staging.write(conn, spelled.get(usize::from(slice > 0)..).unwrap_or_default()).await?;
             // Gives other jobs their turn, and shows that the transaction is not abandoned.
             conn.ping().await?;
         }
-        Ok(list)
+        Ok(())
     }
 
     /// Whether PostgreSQL's message quotes this bind's value.
-    fn is_refused(&self, rejection: &Rejection, context: &Context, value: &Value) -> bool {
+    fn is_refused(&self, rejection: &Rejection, context: &Context) -> bool {
         let quotes = |text: &str| rejection.quotes(&self.target, text);
-        let Some(rows) = context.sliced(&self.name) else {
+        let Some(Large::List(rows)) = context.large(&self.name) else {
+            let value = context.get(&self.name).unwrap_or(&Value::Null);
             return matches!(self.spell(value, &mut self.reading()), Ok(Some(text)) if quotes(&text));
         };
+        let rows = Rows::Sliced(rows.clone());
         let found = rows.find_in(0..rows.slices(), |rows| {
             Ok(quotes(&self.spell_slice(rows, &mut self.reading())?).then_some(()))
         });
@@ -146,7 +155,7 @@ impl Typed {
         let shapes: Vec<_> = values.iter().map(|value| Shape::of(value)).collect();
         let (probe, description) = infer(conn, statement, &shapes).await?;
         let types = Type::look_up(conn, description.types.iter().map(|&oid| (oid, -1))).await?;
-        let (mut sql, mut binds) = (String::new(), Vec::new());
+        let (mut binds, mut at_site) = (Vec::new(), Vec::new());
         for (site, &parameter) in statement.sites.iter().zip(&probe.at_site) {
             let name = statement.names[site.name].clone();
             let target =
@@ -156,11 +165,11 @@ impl Typed {
                 binds.push(bind);
                 binds.len() - 1
             });
-            sql.push_str(&format!("{}(${}::{})", site.before, number + 1, target.name()));
+            at_site.push(number);
         }
-        sql.push_str(&statement.tail);
+        let sql = compose(statement, &binds, &at_site, &[]);
         let (columns, inferred) = (description.columns, description.types);
-        Ok(Self { sql: sql.into(), columns, binds, probe, inferred })
+        Ok(Self { sql, columns, binds, at_site, probe, inferred })
     }
 
     fn suits(&self, values: &[&Value]) -> bool {
@@ -177,36 +186,67 @@ impl Typed {
         Ok(self.binds.is_empty() || self.probe.describe(conn).await?.types == self.inferred)
     }
 
-    pub async fn arguments(
+    /// The SQL to send, with its arguments.
+    pub async fn bind(
         &self,
         conn: &mut PgConnection,
+        statement: &Statement,
         context: &Context,
         values: &[&Value],
         doubts: &Doubts,
-    ) -> Result<PgArguments, SqlError> {
-        let mut arguments = PgArguments::default();
-        for bind @ Bind { index, name, .. } in &self.binds {
+    ) -> Result<(Arc<str>, PgArguments), SqlError> {
+        let (mut arguments, mut staged) = (PgArguments::default(), Vec::new());
+        for (number, bind @ Bind { index, name, .. }) in self.binds.iter().enumerate() {
             let mut reading = bind.reading();
-            let spelled = match context.sliced(name) {
-                Some(rows) => Some(bind.spell_rows(conn, &rows, &mut reading).await?.into()),
-                None => bind.spell(values[*index], &mut reading)?,
-            };
+            let mut staging = Staging::new(format!("syncfleet.bind_{number}"));
+            match context.large(name) {
+                Some(Large::Text(text)) => staging.write(conn, text.as_str()).await?,
+                Some(Large::List(rows)) => {
+                    let rows = Rows::Sliced(rows.clone());
+                    bind.write_rows(conn, &mut staging, &rows, &mut reading).await?;
+                }
+                None => {
+                    let spelled = bind.spell(values[*index], &mut reading)?;
+                    staging.write(conn, &spelled.unwrap_or_default()).await?;
+                }
+            }
             doubts.warn(format_args!("`:{name}`"), &reading);
-            arguments.add(spelled.as_deref()).map_err(sqlx::Error::Encode)?;
+            let (argument, is_staged) = staging.finish(conn).await?;
+            staged.extend(is_staged.then_some(number));
+            let is_null = values[*index].is_null();
+            arguments.add((!is_null).then_some(argument)).map_err(sqlx::Error::Encode)?;
         }
-        Ok(arguments)
+        match staged[..] {
+            [] => Ok((self.sql.clone(), arguments)),
+            _ => Ok((compose(statement, &self.binds, &self.at_site, &staged), arguments)),
+        }
     }
 
     /// Names the bind whose value PostgreSQL refused, if that is what happened.
-    pub fn explain(&self, error: sqlx::Error, context: &Context, values: &[&Value]) -> SqlError {
+    pub fn explain(&self, error: sqlx::Error, context: &Context) -> SqlError {
         let explained = Rejection::of(&error).and_then(|rejection| {
-            let is_refused =
-                |bind: &&Bind| bind.is_refused(&rejection, context, values[bind.index]);
-            let bind = self.binds.iter().find(is_refused)?;
+            let bind = self.binds.iter().find(|bind| bind.is_refused(&rejection, context))?;
             Some(wrong(format!("`:{}`: {}", bind.name, rejection.message())))
         });
         explained.map_or(SqlError::Database(error), SqlError::Failed)
     }
+}
+
+/// The statement as it is sent. The `$n` of each bind in `staged` names the setting that has its value.
+fn compose(statement: &Statement, binds: &[Bind], at_site: &[usize], staged: &[usize]) -> Arc<str> {
+    let mut sql = String::new();
+    for (site, &bind) in statement.sites.iter().zip(at_site) {
+        let (n, target) = (bind + 1, binds[bind].target.name());
+        let value = match staged.contains(&bind) {
+            false => format!("${n}"),
+            // The planner can count an array's elements this way, and a `call` takes no subquery.
+            true if target.ends_with("[]") || statement.is_call => format!("current_setting(${n})"),
+            // Or it would be parsed again for each row.
+            true => format!("(select current_setting(${n})::{target})"),
+        };
+        sql.push_str(&format!("{}({value}::{target})", site.before));
+    }
+    (sql + &statement.tail).into()
 }
 
 /// `name in (:names)` would compare each name with the list's JSON, and quietly match nothing.

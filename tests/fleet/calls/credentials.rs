@@ -36,8 +36,8 @@ async fn an_echoed_credential_reaches_no_message_result_or_preview() {
         let reply = client.send(request).await.unwrap();
         let failure = client.call_with(params(400)).await.unwrap_err();
 
-        assert!(reply.body.to_string().contains("s3cr3t"));
-        for shown in [reply.result.unwrap().to_string(), failure.message] {
+        assert!(reply.body.to_json().contains("s3cr3t"));
+        for shown in [reply.result.unwrap().to_json(), failure.message] {
             assert!(shown.contains("[redacted]"), "{shown}");
             assert_clean(&shown);
         }

@@ -71,7 +71,7 @@ async fn text_is_fine_for_an_action_that_reads_nothing() {
 
     let reply = Client::action(provider.url(), "", "path = '/'").call().await.unwrap();
 
-    assert_eq!((&*reply.body, reply.result), (&json!("OK"), None));
+    assert_eq!((&*reply.body.tree(), reply.result.is_none()), (&json!("OK"), true));
 }
 
 #[tokio::test]

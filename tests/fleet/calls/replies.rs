@@ -77,7 +77,7 @@ async fn usage_is_metered_before_the_result_is_checked() {
         matches!(invalid.outcome, Outcome::Failed(failure) if failure.category == InvalidResult)
     );
     let Outcome::Reply(reply) = valid.outcome else { panic!("{:?}", valid.outcome) };
-    let result = syncfleet_shared::value::json::to_json(&reply.result.unwrap());
+    let result = reply.result.unwrap().to_json();
     assert_eq!(result, r#"{"id":123456789012345678901234567890}"#);
 }
 

@@ -210,6 +210,13 @@ impl Process {
         self.frozen &= signal != Signal::SIGCONT;
     }
 
+    /// The most bytes that it has had resident. Linux only.
+    pub fn peak_memory(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
+    }
+
     /// SIGSTOP, and waits until every thread has stopped, which on a busy machine takes a while.
     pub fn freeze(&mut self) {
         if std::mem::replace(&mut self.frozen, true) {

@@ -87,6 +87,48 @@ async fn a_large_page_loads_as_a_small_one_does() {
 }
 
 #[tokio::test]
+async fn a_large_value_is_bound_kept_and_handed_on_whole_but_for_credentials() {
+    let config = r#"
+        provider.api = { url = "${PROVIDER_URL}", headers = { x-api-key = "product-7777" } }
+        [action.load]
+        provider = "api"
+        path = "/"
+        rows = "$.data[*].name"
+        result = "$"
+        then = "count"
+        sql = [
+            "insert into seen select 'names', count(distinct it) from unnest(:rows::text[]) it",
+            "insert into seen select 'joined', count(*) from generate_series(0, 999) n where :result::jsonb -> 'data' -> n ? 'id'",
+            "call note(:result)",
+        ]
+        [action.count]
+        sql = "insert into seen select 'previous', jsonb_array_length(:previous -> 'data')"
+    "#;
+    let tables = "create table seen (what text, count int);
+        create procedure note(it jsonb) language sql as $$ insert into seen select 'call', jsonb_array_length(it -> 'data') $$";
+    let body = str::from_utf8(&products(0..8000))
+        .unwrap()
+        .replace("product ", &format!("{} product-", "é".repeat(70)));
+    let provider = Provider::start(move |_| std::future::ready(body.clone())).await;
+    let fleet = Fleet::start(config, tables, &provider).await;
+    let _worker = fleet.worker().await;
+
+    fleet.run("load", &[]).await;
+
+    fleet.wait_for_count("syncfleet.runs where state = 'succeeded'", 2).await;
+    assert_eq!(
+        fleet.rows("select jsonb_object_agg(what, count) as seen from seen").await,
+        json!([{ "seen": { "names": 8000, "joined": 1000, "call": 8000, "previous": 8000 } }])
+    );
+    let kept = "syncfleet.runs, jsonb_array_elements(result -> 'data') it where it ->> 'price' like '%.10'";
+    assert_eq!(
+        fleet.count(&format!("{kept} and it ->> 'name' like 'é% product-' || (it ->> 'id')")).await,
+        7999
+    );
+    assert_eq!(fleet.count(&format!("{kept} and it ->> 'name' like 'é% [redacted]'")).await, 1);
+}
+
+#[tokio::test]
 async fn a_fault_in_a_large_page_is_named_and_writes_nothing() {
     let good = String::from_utf8(products((1..20_000).filter(|id| id % 10 > 0)).into()).unwrap();
     let faults = [
@@ -207,56 +249,90 @@ async fn jobs_wait_for_memory_at_no_cost_while_small_replies_pass() {
     wait_for_metric(&worker, r#"worker_reply_bytes{task="hasty"} 0"#).await;
 }
 
-/// A worker's resident bytes when idle and at their most, as it loads replies of 30 MB at once.
-async fn memory_for(replies: i64, is_chunked: bool) -> (usize, usize) {
-    let config = r#"
-        provider.api = { url = "${PROVIDER_URL}", timeout = "5m" }
+const UPSERT: &str = r#"upsert = { table = "t", key = ["n", "id"], columns = { n = "{{ n }}", id = "$.id", name = "$.name" } }"#;
+
+/// A worker's resident bytes when idle and at their most, as it loads replies at once.
+async fn memory_for(task: &str, replies: i64, body: Bytes, is_chunked: bool) -> (usize, usize) {
+    let config = format!(
+        r#"provider.api = {{ url = "${{PROVIDER_URL}}", timeout = "5m" }}
         [action.load]
         provider = "api"
         path = "/"
         attempt_timeout = "30m"
-        rows = "$.data[*]"
-        upsert = { table = "t", key = ["n", "id"], columns = { n = "{{ n }}", id = "$.id", name = "$.name" } }
-    "#;
-    let body = products(0..190_000);
-    assert!(body.len() > 30_000_000);
+        {task}"#
+    );
     let provider = Provider::start(move |_| {
         std::future::ready(if is_chunked { chunked(body.clone()) } else { body.clone().into() })
     })
     .await;
     let table = "create unlogged table t (n int, id int, name text, primary key (n, id))";
-    let fleet = Fleet::start(config, table, &provider).await;
+    let fleet = Fleet::start(&config, table, &provider).await;
     let (worker, _coordinator) = tokio::join!(fleet.worker(), fleet.coordinator());
-    let peak = || {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", worker.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
-    };
-    let idle = peak();
+    let idle = worker.peak_memory();
 
     let enqueue = "select syncfleet.enqueue('load', jsonb_build_object('n', n))";
     fleet.execute(&format!("{enqueue} from generate_series(1, {replies}) n")).await;
-    eventually_within(Duration::from_secs(3600), "every run to succeed", async || {
-        fleet.count("syncfleet.runs where state = 'succeeded'").await == replies
+    eventually_within(Duration::from_secs(3600), "every run to end", async || {
+        fleet.count("syncfleet.runs where finished_at is not null").await == replies
     })
     .await;
 
-    assert_eq!((fleet.count("t").await, provider.count() as i64), (replies * 190_000, replies));
-    println!("{replies} of 30 MB: {} MB idle, {} MB at most", idle / 1_000_000, peak() / 1_000_000);
-    (idle, peak())
+    assert_eq!(
+        fleet.count("syncfleet.runs where state = 'succeeded'").await,
+        replies,
+        "{}",
+        worker.log()
+    );
+    assert_eq!(provider.count() as i64, replies);
+    (idle, worker.peak_memory())
 }
 
 #[tokio::test]
-#[ignore = "measures memory, on Linux: run it by name"]
+#[ignore = "measures memory, on Linux: run it by name, with --release"]
 async fn a_reply_costs_at_most_four_times_its_size() {
-    for is_chunked in [false, true] {
-        let (idle, peak) = memory_for(1, is_chunked).await;
-        assert!(peak - idle <= 4 * 30_000_000);
+    let list = products(0..190_000);
+    let keyed = String::from_iter(
+        (0..190_000).map(|id| format!(r#","k{id}":{{"id":{id},"name":"{id:>130}"}}"#)),
+    );
+    let keyed = Bytes::from(format!(r#"{{"data":{{{}}}}}"#, &keyed[1..]));
+    let pairs = Bytes::from(format!("[{}[0,0]]", "[1700000000000,1234.5],".repeat(1_300_000)));
+    let text = Bytes::from("one,line,of,text\n".repeat(1_800_000));
+    let rows = |path| format!("rows = '{path}'\n{UPSERT}");
+    let count = |bind| format!("sql = 'insert into t values (1, length({bind}::text))'");
+    let ways = [
+        (rows("$.data[*]"), &list, false),
+        (rows("$.data[*]"), &list, true),
+        (rows("$.data[*]").replace("$.name", "$"), &list, false),
+        (rows("$.data[?@.price > 5].owner"), &list, false),
+        (rows("$.data[1:]"), &list, false),
+        (rows("$..owner"), &list, false),
+        (rows("$.data.*"), &keyed, false),
+        (rows("$.data") + "\nrules = [{ when = 'not body.data', is = 'empty' }]", &list, false),
+        (format!("rows = '$.data'\n{}", count(":rows::jsonb")), &list, false),
+        (format!("rows = '$[*]'\n{}", count(":rows::jsonb")), &pairs, false),
+        (count(":result::jsonb"), &list, false),
+        (count(":result"), &text, false),
+        (format!("result = '$.data'\n{}", count(":result::jsonb")), &list, false),
+        ("result = '$.data[*]'".into(), &list, false),
+    ];
+    let mut dear = Vec::new();
+    for (task, body, is_chunked) in ways {
+        let (idle, peak) = memory_for(&task, 1, body.clone(), is_chunked).await;
+        let times = (peak - idle) as f64 / body.len() as f64;
+        println!("{times:.2} times {} MB: {task:?}", body.len() / 1_000_000);
+        dear.extend((times > 4.0).then_some(task));
     }
+    assert!(dear.is_empty(), "{dear:#?}");
 }
 
 #[tokio::test]
 #[ignore = "takes minutes, on Linux: run it by name"]
 async fn sixty_four_large_replies_at_once_fit_in_a_gibibyte() {
-    assert!(memory_for(64, false).await.1 < 1 << 30);
+    let (task, body) = (format!("rows = '$.data[*]'\n{UPSERT}"), products(0..190_000));
+    assert!(body.len() > 30_000_000);
+
+    let (_, peak) = memory_for(&task, 64, body, false).await;
+
+    println!("{} MB at most", peak / 1_000_000);
+    assert!(peak < 1 << 30);
 }

@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use syncfleet_shared::{
     config::{Meaning, Provider, SizeLimits, Task},
     model::failure::{Category, Failure},
+    value::json::aside,
 };
 
 use super::{
-    Outcome, Preview, Reply, Request,
-    content::Content,
+    Outcome, Preview, Reply, Request, content,
     credentials::{Credentials, Keyring},
     intake::{Intake, cost},
     judge::Judge,
@@ -54,7 +54,7 @@ impl Caller {
         self.token().await.map(drop)
     }
 
-    /// Sends exactly one request to the provider, and parses all of its reply.
+    /// Sends exactly one request to the provider.
     pub async fn send(&self, task: &Task, request: &Request) -> Exchange {
         self.send_within(task, request, None).await
     }
@@ -64,7 +64,7 @@ impl Caller {
         cost(self.limits.reply)
     }
 
-    /// With an `intake`, the reply waits for its memory, and has only what the task reads.
+    /// With an `intake`, the reply waits for its memory.
     pub(crate) async fn send_within(
         &self,
         task: &Task,
@@ -73,10 +73,9 @@ impl Caller {
     ) -> Exchange {
         let mut exchange = match self.transmit(task, request, intake.as_deref_mut()).await {
             Ok((sent, Received { status, headers, body })) => {
-                let Content { body, list, flaw } =
-                    Content::of(body, task, self.limits.depth, intake).await;
-                let (body, meaning) = (Arc::new(body), Meaning::Ok);
-                let reply = Reply { status, headers, body, list, result: None, meaning, sent };
+                let (body, flaw) = content::read(body, task, self.limits.depth, intake).await;
+                let reply =
+                    Reply { status, headers, body, result: None, meaning: Meaning::Ok, sent };
                 self.interpret(Judge { task, request, reply, flaw, max_depth: self.limits.depth })
             }
             Err(failure) => {
@@ -117,7 +116,7 @@ impl Caller {
         let (request, Reply { status, sent, body, .. }) = (judge.request, &judge.reply);
         let (status, usage) = (*status, reply::usage(&self.provider, body));
         let (credentials, token) = (sent.credentials.clone(), sent.token.clone());
-        let mut outcome = judge.outcome();
+        let mut outcome = if body.is_large() { aside(|| judge.outcome()) } else { judge.outcome() };
 
         let is_refused = status == 401
             || matches!(outcome, Outcome::Failed(Failure { category: Category::Auth, .. }));

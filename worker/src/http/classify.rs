@@ -1,16 +1,13 @@
 //! What a reply means: the first rule that matches, else the default for its status.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use reqwest::header::HeaderMap;
 use serde_json::{Map, Value};
 use syncfleet_shared::{
     config::{Meaning, Rule},
     model::failure::{Category, Failure},
-    value::template::Context,
+    value::{json::Document, template::Context},
 };
 
 use super::retry_after;
@@ -28,7 +25,7 @@ pub fn apply_rules(
     rules: &[Rule],
     status: u16,
     headers: &HeaderMap,
-    body: &Arc<Value>,
+    body: &Document,
     now: SystemTime,
     broken: impl Fn(Failure),
 ) -> Option<Ruling> {
@@ -41,7 +38,7 @@ pub fn apply_rules(
         context.set("headers", header_object(headers));
     }
     context.set("now", now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs());
-    context.set_shared("body", body.clone());
+    context.set_document("body", body);
 
     let holds = |rule: &&Rule| rule.when.holds(&context).map_err(&broken).unwrap_or(false);
     let rule = rules.iter().find(holds)?;

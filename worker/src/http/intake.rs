@@ -1,10 +1,10 @@
 //! What a reply takes of the worker's memory, as it arrives and as it is parsed.
 
+use syncfleet_shared::value::json::SMALL_BYTES;
+
 use super::memory::Room;
 use crate::clock::Clock;
 
-/// A reply up to this size is parsed whole.
-pub const SMALL_BYTES: usize = 256 << 10;
 /// What a small reply takes, in multiples of its size.
 const PARSED: usize = 12;
 /// What a large one takes: its text, and its rows on their way to PostgreSQL.

@@ -6,7 +6,7 @@ use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName, LOCATION};
 use syncfleet_shared::{
     config::{Kind, Meaning, PagingStyle, Task, Work},
     model::failure::{Category, Failure},
-    value::json,
+    value::json::{self, Document},
 };
 
 use super::{
@@ -84,8 +84,9 @@ impl Judge<'_> {
         let Some(rows) = self.task.rows.as_ref().filter(|_| !matches!(status, 404 | 410)) else {
             return false;
         };
-        let has_rows = body.is_object() && rows.container(body).is_some_and(|list| list.is_array());
-        if !has_rows && rows.rows(body).is_ok_and(|rows| !rows.is_empty()) {
+        let has_rows =
+            body.is_object() && body.glance(rows.container()).is_some_and(|list| list.is_array());
+        if !has_rows && body.rows(rows).is_ok_and(|rows| !rows.is_empty()) {
             tracing::warn!(status, "read no rows from an error that a rule calls `ok`");
         }
         has_rows
@@ -153,7 +154,7 @@ impl Judge<'_> {
     }
 
     /// Checks only what the task needs of the body, and gives its result.
-    fn check(&self) -> Result<Option<serde_json::Value>, Failure> {
+    fn check(&self) -> Result<Option<Document>, Failure> {
         let Self { task, reply, .. } = self;
         let invalid = |why: &str| self.explain(Category::InvalidResponse, why);
         let is_empty = reply.body.is_null() && reply.status != 204;
@@ -177,7 +178,7 @@ impl Judge<'_> {
         }
         let emptiness = if is_empty { "the body is empty or null, so " } else { "" };
         if let Some(path) = task.rows.as_ref().filter(|_| reply.status != 204) {
-            path.rows(&reply.body).map_err(|why| {
+            reply.body.check_rows(path).map_err(|why| {
                 let advice = "if this means no rows, add a rule with `is = \"empty\"`";
                 let failure = invalid(&format!("{emptiness}{why} ({advice})"));
                 if is_empty { failure } else { failure.of_this_task_alone() }
@@ -185,15 +186,16 @@ impl Judge<'_> {
         } else if is_empty && self.pages_by_body() {
             return Err(invalid("the body is empty or null, so it names no next page"));
         }
-        let mut result = match &task.result {
-            Some(spec) => reply::result(spec, &reply.body, self.max_depth).map_err(|why| {
-                self.explain(Category::InvalidResult, &format!("{emptiness}{why}"))
-            })?,
-            None if uses_result(task) => (*reply.body).clone(),
-            None => return Ok(None),
-        };
-        reply.redact(task, &mut result);
-        Ok(Some(result))
+        if task.result.is_none() && !uses_result(task) {
+            return Ok(None);
+        }
+        let redactor = reply.sent.redactor(task);
+        let redact = |value: &mut serde_json::Value| redactor.value(value);
+        let Some(spec) = &task.result else { return Ok(Some(reply.body.clone().edited(redact))) };
+        let result = reply::result(spec, &reply.body, self.max_depth, redact);
+        result
+            .map(Some)
+            .map_err(|why| self.explain(Category::InvalidResult, &format!("{emptiness}{why}")))
     }
 
     fn pages_by_body(&self) -> bool {
@@ -225,7 +227,7 @@ impl Judge<'_> {
                 return Failure::new(category, why);
             }
             _ if self.reply.body.is_null() => return Failure::new(category, why),
-            _ => excerpt(&redactor.text(&json::to_text(&self.reply.body))),
+            _ => excerpt(&redactor.text(&json::to_text(&self.reply.body.abridged()))),
         };
         Failure::new(category, format!("{why}: {said}"))
     }
@@ -243,7 +245,7 @@ impl Judge<'_> {
 }
 
 /// An action without `result` keeps its whole reply only if something will read it.
-pub fn uses_result(task: &Task) -> bool {
+fn uses_result(task: &Task) -> bool {
     let binds = task
         .sql
         .iter()

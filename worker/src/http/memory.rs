@@ -164,9 +164,9 @@ impl Room {
         admitted
     }
 
-    /// Gives back all but `kept`, and notes that the reply `took` that much at its most.
-    pub fn settle(&mut self, took: usize, kept: usize) {
-        let (task, kept) = (self.share.task, kept.min(self.bytes));
+    /// Gives back all but what the reply `took`.
+    pub fn settle(&mut self, took: usize) {
+        let (task, kept) = (self.share.task, took.min(self.bytes));
         let mut state = locked(&self.share.pool.state);
         state.tasks[task].expected = took.max(state.tasks[task].expected / 2);
         if kept < self.bytes {
@@ -290,7 +290,7 @@ mod tests {
         let [stuck, other] = ["stuck", "other"].map(|task| memory.share(task));
         for kept in [0, 110 * MIB] {
             let mut room = holding(&stuck, 110 * MIB);
-            room.settle(kept, kept);
+            room.settle(kept);
 
             holding(&other, 200 * MIB);
         }

@@ -146,7 +146,7 @@ impl Position {
         next.empty = if items.is_empty() { self.empty.saturating_add(1) } else { 0 };
         let page = next.pages;
         let repeats =
-            !items.is_empty() && next.seen_pages.revisits(page, sample(&items, 0..items.len())?);
+            !items.is_empty() && next.seen_pages.revisits(page, sample(&items, 0..items.len()));
         // A list that is a wrapper around the rows is never empty: past the end, the wrapper repeats.
         let is_hollow = repeats && items.len() == 1 && rows.is_empty();
 
@@ -158,11 +158,11 @@ impl Position {
             }
             PagingStyle::Offset { total } => {
                 next.note_total(reply, total.as_ref());
-                next.count_offset(self, items.len(), rows)?;
+                next.count_offset(self, items.len(), rows);
                 next.has_offset()?
             }
             PagingStyle::Cursor { next: path, more } => {
-                let more = more.as_ref().and_then(|path| flag(path.first(&reply.body)?));
+                let more = more.as_ref().and_then(|path| flag(&*reply.body.glance(path)?));
                 next.cursor = next_cursor(task, reply, path, more)?;
                 next.leads_on(repeats, more == Some(true))?
             }
@@ -192,7 +192,7 @@ impl Position {
     }
 
     fn note_total(&mut self, reply: &Reply, path: Option<&Path>) {
-        let stated = path.and_then(|path| number(path.first(&reply.body)?));
+        let stated = path.and_then(|path| number(&*reply.body.glance(path)?));
         // A page that is empty by a slip tends to say that there is nothing at all.
         if stated.is_some() && (!self.is_newly_empty() || stated > self.total) {
             self.total = stated;
@@ -226,13 +226,13 @@ impl Position {
         }
     }
 
-    fn count_offset(&mut self, before: &Self, items: usize, rows: &Rows) -> Result<(), Failure> {
+    fn count_offset(&mut self, before: &Self, items: usize, rows: &Rows) {
         self.offset_counts = match (before.offset_counts, items, rows.len()) {
             (Counted::Items, 1, count @ 2..) if before.items == 0 => {
-                Counted::Unsure { rows: count - 1, sample: sample(rows, 1..count)? }
+                Counted::Unsure { rows: count - 1, sample: sample(rows, 1..count) }
             }
             (Counted::Unsure { rows: again, sample: expected }, 1, count)
-                if again <= count && sample(rows, 0..again)? == expected =>
+                if again <= count && sample(rows, 0..again) == expected =>
             {
                 Counted::Rows
             }
@@ -243,7 +243,6 @@ impl Position {
             self.items = before.items + rows.len() as u64;
             self.empty = if rows.is_empty() { before.empty + 1 } else { 0 };
         }
-        Ok(())
     }
 
     /// Whether the new cursor or link leads to another page.
@@ -275,9 +274,9 @@ fn next_cursor(
     path: &Path,
     more: Option<bool>,
 ) -> Result<Option<Masked>, Failure> {
-    match (path.first(&reply.body).filter(|cursor| !is_blank(cursor)), more) {
+    match (reply.body.first(path).filter(|cursor| !is_blank(cursor)), more) {
         (_, Some(false)) | (None, None) => Ok(None),
-        (Some(cursor), _) => Ok(Some(reply.sent.redactor(task).mask(&json::to_json(cursor)))),
+        (Some(cursor), _) => Ok(Some(reply.sent.redactor(task).mask(&json::to_json(&cursor)))),
         (None, Some(true)) => Err(fault(format!(
             "the reply says that there is more, but has no cursor at `{}`",
             path.source()
@@ -287,7 +286,9 @@ fn next_cursor(
 
 fn next_link(task: &Task, reply: &Reply, path: Option<&Path>) -> Result<Option<Masked>, Failure> {
     let target = match path {
-        Some(path) => path.first(&reply.body).filter(|link| !is_blank(link)).map(json::to_text),
+        Some(path) => {
+            reply.body.first(path).filter(|link| !is_blank(link)).map(|link| json::to_text(&link))
+        }
         None => reply.headers.get_all(LINK).iter().find_map(|line| {
             link::next(&String::from_utf8_lossy(line.as_bytes())).map(str::to_owned)
         }),

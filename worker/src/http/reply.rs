@@ -6,7 +6,7 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 use syncfleet_shared::{
     config::{Meaning, Provider, ResultSpec, Task},
-    value::json::{self, List, Rows},
+    value::json::{Document, Path, Rows},
 };
 
 use super::{outgoing::Sent, text::number};
@@ -17,13 +17,10 @@ pub struct Reply {
     pub status: u16,
     /// The reply's headers.
     pub headers: HeaderMap,
-    /// JSON; a string if the body is other text; null if it is empty. Of a large one, it has only
-    /// what the task reads.
-    pub body: Arc<Value>,
-    /// The list of rows, if `body` leaves it out.
-    pub(super) list: Option<List>,
+    /// JSON; a string if the body is other text; null if it is empty.
+    pub body: Document,
     /// The task's `result`, checked and redacted.
-    pub result: Option<Value>,
+    pub result: Option<Document>,
     /// Never a failure.
     pub meaning: Meaning,
     pub(super) sent: Sent,
@@ -32,23 +29,16 @@ pub struct Reply {
 impl Reply {
     /// The rows at the task's `rows`.
     pub fn rows(&self, task: &Task) -> Rows<'_> {
-        match (task.rows.as_ref().filter(|_| self.meaning == Meaning::Ok), &self.list) {
-            (Some(_), Some(list)) => Rows::Sliced(list.rows.clone()),
-            (Some(path), None) => Rows::Parsed(path.rows(&self.body).unwrap_or_default()),
-            (None, _) => Rows::default(),
-        }
+        let path = task.rows.as_ref().filter(|_| self.meaning == Meaning::Ok);
+        path.and_then(|path| self.body.rows(path).ok()).unwrap_or_default()
     }
 
     /// What the provider listed on this page, from which `rows` were selected.
     pub fn items<'a>(&'a self, task: &Task, rows: &Rows<'a>) -> Rows<'a> {
-        let list = self.list.as_ref().filter(|_| self.meaning == Meaning::Ok);
-        match (task.paging.as_ref().map(|paging| &paging.items), list) {
-            (Some(_), Some(list)) => Rows::Sliced(list.items.clone()),
-            (Some(Some(items)), _) => {
-                items.find(&self.body).map_or_else(|| rows.clone(), Rows::Parsed)
-            }
-            (Some(None), _) => Rows::Parsed(vec![&self.body]),
-            (None, _) => Rows::default(),
+        match task.paging.as_ref().map(|paging| &paging.items) {
+            Some(Some(items)) => items.find(&self.body).unwrap_or_else(|| rows.clone()),
+            Some(None) => Path::parse("$").map(|root| self.body.all(&root)).unwrap_or_default(),
+            None => Rows::default(),
         }
     }
 
@@ -65,30 +55,49 @@ impl fmt::Debug for Reply {
 }
 
 /// The provider's units in this body. A path that matches several numbers gives their sum.
-pub fn usage(provider: &Provider, body: &Value) -> Option<BTreeMap<String, f64>> {
+pub fn usage(provider: &Provider, body: &Document) -> Option<BTreeMap<String, f64>> {
     let metered = provider.usage.iter().filter_map(|(unit, path)| {
-        let amounts = path.all(body).into_iter().filter_map(number).filter(|&n| n >= 0.0);
-        let sum = amounts.reduce(|sum, amount| sum + amount).filter(|sum| sum.is_finite())?;
-        Some((unit.clone(), sum))
+        let mut sum = None;
+        let add = |found: &[&Value]| {
+            let amounts = found.iter().copied().filter_map(number).filter(|&n| n >= 0.0);
+            sum = amounts.chain(sum).reduce(|sum, amount| sum + amount);
+            Ok(())
+        };
+        body.all(path).each(add).ok()?;
+        Some((unit.clone(), sum.filter(|sum| sum.is_finite())?))
     });
     Some(metered.collect::<BTreeMap<_, _>>()).filter(|units| !units.is_empty())
 }
 
 /// The result, or what is wrong with it and the text that shows it.
-pub fn result(spec: &ResultSpec, body: &Value, max_depth: usize) -> Result<Value, String> {
-    if spec.path.is_singular() && spec.path.first(body).is_none() {
+pub fn result(
+    spec: &ResultSpec,
+    body: &Document,
+    max_depth: usize,
+    redact: impl Fn(&mut Value),
+) -> Result<Document, String> {
+    if spec.path.is_singular() && body.glance(&spec.path).is_none() {
         return Err(format!("nothing at `{}`", spec.path.source()));
     }
-    let result = match spec.path.value(body) {
-        Value::String(text) if spec.parse_json && !text.starts_with('\0') => {
-            json::parse_reply(text.as_bytes(), max_depth)
-                .map_err(|error| format!("the result is not JSON ({error})"))?
-        }
-        Value::Null if spec.parse_json => return Err(format!("null at `{}`", spec.path.source())),
-        other => other,
-    };
-    if let Some(schema) = &spec.schema {
-        schema.check(&result).map_err(|why| format!("the result fails its schema ({why})"))?;
+    // In one step if nothing comes between, since each step copies it.
+    if !spec.parse_json && spec.schema.is_none() {
+        return Ok(body.value(&spec.path, redact));
     }
-    Ok(result)
+    let mut result = body.value(&spec.path, |_| {});
+    if let (Document::Parsed(value), true) = (&mut result, spec.parse_json) {
+        match Arc::make_mut(value) {
+            Value::String(text) if !text.starts_with('\0') => {
+                result = Document::parse(text, max_depth)
+                    .map_err(|error| format!("the result is not JSON ({error})"))?;
+            }
+            Value::Null => return Err(format!("null at `{}`", spec.path.source())),
+            _ => {}
+        }
+    }
+    if let Some(schema) = &spec.schema {
+        schema
+            .check(&result.tree())
+            .map_err(|why| format!("the result fails its schema ({why})"))?;
+    }
+    Ok(result.edited(redact))
 }

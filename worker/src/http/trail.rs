@@ -4,10 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use syncfleet_shared::{
-    model::failure::Failure,
-    value::json::{self, Rows},
-};
+use syncfleet_shared::value::json::Rows;
 
 /// Pages are compared by this many items, evenly spread, and their last.
 const SAMPLED_ITEMS: usize = 16;
@@ -18,12 +15,12 @@ pub fn fingerprint(text: &str) -> u64 {
     Sha256::digest(text).iter().take(6).fold(0, |mark, &byte| mark << 8 | u64::from(byte))
 }
 
-pub fn sample(items: &Rows, range: Range<usize>) -> Result<u64, Failure> {
+pub fn sample(items: &Rows, range: Range<usize>) -> u64 {
     let mut text = range.len().to_string();
     let step = range.len().div_ceil(SAMPLED_ITEMS).max(1);
     let indexes = range.clone().step_by(step).chain(range.last());
-    items.pick(indexes, |item| json::write_json(&mut text, item))?;
-    Ok(fingerprint(&text))
+    items.write(&mut text, indexes);
+    fingerprint(&text)
 }
 
 /// Notices a cycle in bounded space: a short one at once, a long one when it next passes a

@@ -11,13 +11,11 @@ use reqwest::{
 use syncfleet_shared::{
     config::Provider,
     model::failure::{Category, Failure},
+    value::json::SMALL_BYTES,
 };
 use url::{Host, Url};
 
-use super::{
-    intake::{Intake, SMALL_BYTES},
-    refusal::refusal,
-};
+use super::{intake::Intake, refusal::refusal};
 use crate::clock::Clock;
 
 /// The most that HTTP/2 allows.

@@ -21,7 +21,6 @@ use tracing::Instrument;
 use super::{
     attempt::Attempt,
     guard::Ended,
-    input::raw,
     transaction::{Done, OpenTx, Writes},
 };
 use crate::{
@@ -65,12 +64,9 @@ pub async fn run(attempt: &Arc<Attempt>, handler: &Handler) -> Result<Done, Ende
         }
         (Ok(outcome), None) => outcome?,
     };
-    let report = Report {
-        result: raw(&result).filter(|_| !result.is_null()),
-        ..Report::of(Event::Succeeded)
-    };
-    let writes = Writes { result: Some(Arc::new(result)), ..Writes::default() };
-    guard.watch(attempt.writer().finish(&writes, report, open)).await
+    let (keeps_result, result) = (!result.is_null(), Some(result.into()));
+    let writes = Writes { result, keeps_result, ..Writes::default() };
+    guard.watch(attempt.writer().finish(&writes, Report::of(Event::Succeeded), open)).await
 }
 
 /// Nothing can end a thread, so all that is left is to say which one is stuck.

@@ -121,6 +121,7 @@ impl Ledger {
         let (Input { task, start }, books) = (&*self.input, self.books());
         let plain = report.event == Event::Succeeded
             && report.result.is_none()
+            && !report.is_result_staged
             && report.rows == 0
             && start.detail.role == Role::Run
             && task.kind == Kind::Action;

@@ -1,6 +1,6 @@
 //! A task's calls, page after page. Each page is committed before the next is asked for.
 
-use std::{borrow::Cow, sync::Arc};
+use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::to_raw_value;
@@ -92,7 +92,7 @@ impl Pages<'_> {
             if self.ledger.books().uncommitted_calls > 1 {
                 page.position.note_lost_reply();
             }
-            let result = reply.result.take().map(Arc::new);
+            let result = reply.result.take();
             let rows = reply.rows(task);
             let next = page.position.next(task, &reply, &rows, self.limits)?;
             if next.as_ref().unwrap_or(&page.position).may_have_skipped() {
@@ -104,16 +104,11 @@ impl Pages<'_> {
                 pass.read(&mut page.marks, &rows, &items, is_counted)?;
             }
 
-            let writes =
-                Writes { context: Some(&context), rows, status: Some(reply.status), result };
+            let (status, keeps_result) = (Some(reply.status), task.result.is_some());
+            let writes = Writes { context: Some(&context), rows, status, result, keeps_result };
             let Some(next) = next else {
                 let report = Report {
                     rows: writes.rows.len(),
-                    result: writes
-                        .result
-                        .as_deref()
-                        .filter(|_| task.result.is_some())
-                        .and_then(raw),
                     watermark: pass.and_then(|pass| raw(&pass.end(&page.marks)?)),
                     ..Report::of(Event::Succeeded)
                 };

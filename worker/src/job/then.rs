@@ -10,7 +10,7 @@ use syncfleet_shared::{
         commit::{self, FollowUp},
     },
     value::{
-        json::{self, Map},
+        json::{self, Document, Map},
         template::Context,
     },
 };
@@ -23,6 +23,7 @@ pub async fn follow_ups(
     config: &Config,
     input: &Input,
     context: &Context,
+    result: Option<&Document>,
 ) -> Result<Vec<FollowUp>, WriteError> {
     let detail = &input.start.detail;
     let thens = input.task.then.iter().filter(|_| !detail.no_then);
@@ -41,16 +42,19 @@ pub async fn follow_ups(
             continue;
         }
         let (mut params, mut options) = (input.params()?, Map::new());
+        let is_previous_staged =
+            task.kind == Kind::Action && result.is_some_and(Document::is_large);
         match task.kind {
             Kind::Sync => params.retain(|name, _| task.params.contains(name)),
             Kind::Action => {
-                _ = options.insert("previous".into(), context.get("result").cloned().into())
+                let previous = result.filter(|_| !is_previous_staged).map(Document::tree);
+                options.insert("previous".into(), previous.unwrap_or_default().into_owned());
             }
         }
         options.extend(detail.traceparent.clone().map(|id| ("traceparent".into(), id.into())));
         let options = (!options.is_empty()).then(|| json::to_json(&Value::Object(options)));
         let params = json::to_json(&Value::Object(params));
-        follow_ups.push(FollowUp { task: task.name.clone(), params, options });
+        follow_ups.push(FollowUp { task: task.name.clone(), params, options, is_previous_staged });
     }
     Ok(follow_ups)
 }

@@ -6,7 +6,6 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
-use serde_json::Value;
 use syncfleet_shared::{
     Stores,
     model::{entry::Role, failure::Failure},
@@ -16,14 +15,17 @@ use syncfleet_shared::{
         commit::{self, Committed, Event, Report, Verdict},
     },
     user_sql::Sql,
-    value::{json::Rows, template::Context},
+    value::{
+        json::{Document, Rows},
+        template::Context,
+    },
 };
 use tokio::time::{Instant, sleep};
 
 use super::{
     fan_out::insert_parts,
     guard::Guard,
-    input::{Input, parse, parse_raw},
+    input::{Input, parse, parse_raw, raw},
     ledger::Ledger,
     then::follow_ups,
 };
@@ -46,7 +48,9 @@ pub struct Writes<'a> {
     pub context: Option<&'a Context>,
     pub rows: Rows<'a>,
     pub status: Option<u16>,
-    pub result: Option<Arc<Value>>,
+    pub result: Option<Document>,
+    /// Whether the run keeps the result, beyond what its SQL and follow-ups do with it.
+    pub keeps_result: bool,
 }
 
 /// How an attempt's work ended well.
@@ -81,11 +85,15 @@ impl<'a> Writer<'a> {
     pub async fn finish(
         self,
         writes: &Writes<'_>,
-        report: Report,
+        mut report: Report,
         handlers: Option<Box<OpenTx>>,
     ) -> Result<Done, Failure> {
         let event = report.event;
-        if !self.has_writes(writes, event) && handlers.is_none() {
+        match writes.result.as_ref().filter(|_| writes.keeps_result) {
+            Some(result) if result.is_large() => report.is_result_staged = true,
+            result => report.result = result.and_then(|result| raw(&result.tree())),
+        }
+        if !self.has_writes(writes, event) && handlers.is_none() && !report.is_result_staged {
             return Ok(Done::Unreported(Box::new(report)));
         }
         Ok(Done::Committed(event, Box::pin(self.transact(writes, report, handlers)).await?))
@@ -259,8 +267,12 @@ impl<'a> Writer<'a> {
         let mut next = Vec::new();
         if let Some(writes) = writes {
             let context = self.write(tx, writes, report.event).await?;
+            let result = writes.result.as_ref();
             if self.succeeds_run(report.event) {
-                next = follow_ups(tx, &self.stores.config, self.input, &context).await?;
+                next = follow_ups(tx, &self.stores.config, self.input, &context, result).await?;
+            }
+            if report.is_result_staged || next.iter().any(|next| next.is_previous_staged) {
+                commit::stage_result(tx, &result.map(Document::json).unwrap_or_default()).await?;
             }
         }
         let committed = commit::fence(tx, &self.ledger.commit_of(report.clone())).await?;
@@ -288,10 +300,12 @@ impl<'a> Writer<'a> {
 
         let uses = |name| input.task.statements().iter().any(|(_, sql)| sql.uses(name));
         context.set("status", writes.status);
-        context.set_shared("result", writes.result.clone().unwrap_or_default());
         context.set("error", parse_raw(input.start.detail.error.as_deref())?);
         if uses("rows") {
-            context.set_rows(&writes.rows)?;
+            context.bind_rows("rows", &writes.rows)?;
+        }
+        if uses("result") {
+            context.bind_document("result", &writes.result.clone().unwrap_or_default())?;
         }
         if uses("usage") {
             let calls = self.ledger.books().unrecorded.clone();

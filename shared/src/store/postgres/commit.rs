@@ -8,7 +8,10 @@ use serde_json::value::RawValue;
 use sqlx::FromRow;
 
 use super::{Query, Result, Tx, array, query};
-use crate::model::failure::{Category, Failure};
+use crate::{
+    model::failure::{Category, Failure},
+    user_sql::Staging,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -34,6 +37,9 @@ pub struct Report {
     pub progress: Option<Progress>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Box<RawValue>>,
+    /// In place of a `result`: [`stage_result`] has sent it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_result_staged: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watermark: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -155,6 +161,13 @@ pub async fn fence(tx: &mut Tx, commit: &Commit) -> Result<Committed> {
     Ok(tx.fetch(commit_jobs(&[commit])).await?.pop().unwrap_or_default())
 }
 
+/// Sends a large result ahead of the report and the follow-ups that refer to it.
+pub async fn stage_result(tx: &mut Tx, json: &str) -> Result<()> {
+    let mut staging = Staging::new("syncfleet.result".into());
+    staging.write(tx.connection(), json).await?;
+    Ok(staging.send(tx.connection()).await?)
+}
+
 /// The run's usage as JSON, with these calls recorded first.
 pub async fn usage(tx: &mut Tx, run: i64, calls: &[CallRecord]) -> Result<String> {
     tx.execute(query!("select syncfleet.record_calls($1::json)", calls_json(calls))).await?;
@@ -178,15 +191,20 @@ pub struct FollowUp {
     pub task: String,
     pub params: String,
     pub options: Option<String>,
+    /// Whether its `previous` is what [`stage_result`] has sent.
+    pub is_previous_staged: bool,
 }
 
 /// It is routed after the commit, so that this transaction locks no scope but its own.
 pub async fn insert_follow_up(tx: &mut Tx, run: i64, next: &FollowUp) -> Result<()> {
     let sql = "
         update syncfleet.jobs
-        set follow_ups = follow_ups || (syncfleet.insert_run($2, $3::jsonb, origin, null, null, $4::jsonb)).run_id
+        set follow_ups = follow_ups || (syncfleet.insert_run($2, $3::jsonb, origin, null, null, case
+                when $5 then jsonb_set($4::jsonb, '{previous}', current_setting('syncfleet.result')::jsonb)
+                else $4::jsonb end)).run_id
         where id = $1";
-    tx.execute(query!(sql, run, &next.task, &next.params, &next.options)).await
+    tx.execute(query!(sql, run, &next.task, &next.params, &next.options, next.is_previous_staged))
+        .await
 }
 
 /// Waits for every transaction that has asked a `when` of this follow-up, and holds back the next.

@@ -1,8 +1,9 @@
 //! The list that a provider pages through, as opposed to the rows that `rows` selects from it.
 
-use serde_json::Value;
-
-use super::Path;
+use super::{
+    Document, Path, Rows,
+    path::{is_singular, segments},
+};
 
 /// For each segment of `rows` that may walk the list: what it starts from, and all that it walks.
 #[derive(Clone, Debug)]
@@ -10,13 +11,8 @@ pub struct Items(Vec<(Path, Path)>);
 
 impl Items {
     pub fn of(rows: &Path) -> Self {
-        let source = rows.source();
-        let starts = segment_starts(source);
-        let ends = starts.iter().skip(1).copied().chain([source.len()]);
-        let walks = starts.iter().zip(ends).filter_map(|(&start, end)| {
-            let (before, segment) = (source[..start].trim_end(), source[start..end].trim_end());
-            if segment.starts_with("..") || Path::parse(&format!("${segment}")).ok()?.is_singular()
-            {
+        let walks = segments(rows.source()).filter_map(|(before, segment)| {
+            if segment.starts_with("..") || is_singular(segment) {
                 return None;
             }
             // A filter drops items that the provider counted. A slice skips what is no item.
@@ -28,32 +24,13 @@ impl Items {
     }
 
     /// `None` if the rows are the items.
-    pub fn find<'v>(&self, body: &'v Value) -> Option<Vec<&'v Value>> {
+    pub fn find<'v>(&self, body: &'v Document) -> Option<Rows<'v>> {
         // In `$.*.items[*]`, the first `*` walks the reply's envelope.
         let is_envelope =
             |from: &Path| self.0.len() > 1 && from.source() == "$" && body.is_object();
         let (_, walk) = self.0.iter().find(|(from, _)| !is_envelope(from))?;
-        Some(walk.all(body))
+        Some(body.all(walk))
     }
-}
-
-/// Where each segment starts, in a valid path.
-pub(super) fn segment_starts(source: &str) -> Vec<usize> {
-    let (mut starts, mut depth, mut quote) = (Vec::new(), 0, None);
-    let mut chars = source.char_indices();
-    while let Some((at, c)) = chars.next() {
-        match (quote, c) {
-            (Some(_), '\\') => _ = chars.next(),
-            (Some(open), _) => quote = quote.filter(|_| c != open),
-            (None, '\'' | '"') => quote = Some(c),
-            (None, '.' | '[') if depth == 0 && !source[..at].ends_with('.') => starts.push(at),
-            _ => {}
-        }
-        if quote.is_none() {
-            depth += i32::from(c == '[') - i32::from(c == ']');
-        }
-    }
-    starts
 }
 
 #[cfg(test)]
@@ -67,6 +44,7 @@ mod tests {
         let order = |live| json!({"live": live, "lines": [1, 2], "a.[": 1});
         let data = json!([order(true), order(false), order(false)]);
         let body = json!({"data": data, "n": 9, "page": {"list": [1, 2, 3, 4]}, "by_id": {"7": order(true)}});
+        let body = Document::from(body);
         for (rows, items) in [
             ("$.data", None),
             ("$.data[*]", Some(3)),

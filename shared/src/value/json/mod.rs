@@ -5,18 +5,19 @@
 //! removes from real strings. So a value from here must be written with [`to_json`] or
 //! [`to_text`], never through serde, and be made [`plain`] before it is compared.
 
+mod document;
 mod exact;
 mod items;
-mod needs;
-mod outline;
 mod parse;
 mod path;
 mod rows;
+mod unparsed;
+mod walk;
 
+pub use document::{Document, SMALL_BYTES};
 pub use exact::*;
 pub use items::Items;
-pub use needs::Needs;
-pub use outline::{List, Outline};
 pub use parse::{JsonError, MAX_DEPTH, parse_params, parse_reply, parse_stored};
 pub use path::Path;
 pub use rows::{Rows, Sliced, aside};
+pub use unparsed::Unparsed;

@@ -1,4 +1,4 @@
-//! JSONPath (RFC 9535), and the three ways the config uses it: for a value, a first match and rows.
+//! JSONPath (RFC 9535), applied to a parsed value.
 
 use std::borrow::Cow;
 
@@ -9,13 +9,12 @@ use serde_json_path::{JsonPath, PathElement};
 pub struct Path {
     source: String,
     query: JsonPath,
-    singular: bool,
     /// It has a filter that could tell an exact number from an ordinary one.
     compares_numbers: bool,
     /// Such as `$.team.id`, which most columns are, and which can be looked up without allocating.
     names: Option<Vec<String>>,
     /// For a path that can match several values, the part before its first such selector.
-    container: Option<(String, JsonPath)>,
+    container: Option<Box<Path>>,
 }
 
 impl Path {
@@ -27,11 +26,10 @@ impl Path {
             };
             format!("invalid JSONPath at character {}; {hint}", error.position() + 1)
         })?;
-        let prefix = first_plural(source).map(|at| source[..at].trim_end());
-        let container = prefix.and_then(|text| Some((text.into(), JsonPath::parse(text).ok()?)));
-        let names = plain_names(source);
-        let (singular, compares_numbers) = (prefix.is_none(), compares_numbers(source));
-        Ok(Self { source: source.into(), query, singular, compares_numbers, names, container })
+        let plural = segments(source).find(|(_, segment)| !is_singular(segment));
+        let container = plural.map(|(before, _)| Self::parse(before).map(Box::new)).transpose()?;
+        let (names, compares_numbers) = (plain_names(source), compares_numbers(source));
+        Ok(Self { source: source.into(), query, compares_numbers, names, container })
     }
 
     pub fn source(&self) -> &str {
@@ -40,11 +38,7 @@ impl Path {
 
     /// Whether it can match one value at most.
     pub fn is_singular(&self) -> bool {
-        self.singular
-    }
-
-    pub(super) fn compares_numbers(&self) -> bool {
-        self.compares_numbers
+        self.container.is_none()
     }
 
     pub fn all<'v>(&self, root: &'v Value) -> Vec<&'v Value> {
@@ -68,27 +62,15 @@ impl Path {
 
     /// Null if it is missing, and an array if the path can match several.
     pub fn value(&self, root: &Value) -> Value {
-        match self.singular {
+        match self.is_singular() {
             true => self.first(root).cloned().unwrap_or_default(),
             false => self.all(root).into_iter().cloned().collect(),
         }
     }
 
     /// What holds the rows.
-    pub fn container<'v>(&self, root: &'v Value) -> Option<&'v Value> {
-        self.container.as_ref().map_or(&self.query, |(_, query)| query).query(root).first()
-    }
-
-    /// The rows of a reply. A container that is absent, null or a scalar is a fault, not "no rows".
-    pub fn rows<'v>(&self, root: &'v Value) -> Result<Vec<&'v Value>, String> {
-        let name = self.container.as_ref().map_or(&self.source, |(name, _)| name);
-        match self.container(root) {
-            None => Err(format!("the reply has nothing at {name}")),
-            Some(Value::Null) => Err(format!("the reply has null at {name}")),
-            Some(Value::Array(items)) if self.singular => Ok(items.iter().collect()),
-            Some(Value::Array(_) | Value::Object(_)) => Ok(self.all(root)),
-            Some(_) => Err(format!("the reply has neither an array nor an object at {name}")),
-        }
+    pub fn container(&self) -> &Self {
+        self.container.as_deref().unwrap_or(self)
     }
 }
 
@@ -107,22 +89,37 @@ fn plain_names(source: &str) -> Option<Vec<String>> {
     source.strip_prefix("$.")?.split('.').map(|name| is_plain(name).then(|| name.into())).collect()
 }
 
-/// Where the first segment that can select several values starts, in a valid path.
-fn first_plural(source: &str) -> Option<usize> {
-    let (mut segment, mut quote) = (0, None);
-    let mut chars = source.char_indices();
-    while let Some((at, c)) = chars.next() {
-        match (quote, c) {
-            (Some(_), '\\') => _ = chars.next(),
-            (Some(open), _) => quote = quote.filter(|_| c != open),
-            (None, '\'' | '"') => quote = Some(c),
-            (None, '.') if source[at..].starts_with("..") => return Some(at),
-            (None, '.' | '[') => segment = at,
-            (None, '*' | '?' | ':' | ',') => return Some(segment),
-            (None, _) => {}
+/// The characters that are not in quotes, with their places.
+fn unquoted(source: &str) -> impl Iterator<Item = (usize, char)> {
+    let (mut quote, mut is_escaped) = (None, false);
+    source.char_indices().filter(move |&(_, c)| {
+        let was_quoted = quote.is_some();
+        match quote {
+            Some(_) if is_escaped || c == '\\' => is_escaped = !is_escaped,
+            Some(open) => quote = quote.filter(|_| c != open),
+            None => quote = matches!(c, '\'' | '"').then_some(c),
         }
+        !was_quoted
+    })
+}
+
+/// Each segment of a valid path, after the path that comes before it.
+pub(super) fn segments(source: &str) -> impl Iterator<Item = (&str, &str)> {
+    let (mut starts, mut depth) = (Vec::new(), 0);
+    for (at, c) in unquoted(source) {
+        if matches!(c, '.' | '[') && depth == 0 && !source[..at].ends_with('.') {
+            starts.push(at);
+        }
+        depth += i32::from(c == '[') - i32::from(c == ']');
     }
-    None
+    let ends = starts.clone().into_iter().skip(1).chain([source.len()]);
+    let bounds = starts.into_iter().zip(ends);
+    bounds.map(|(start, end)| (source[..start].trim_end(), source[start..end].trim_end()))
+}
+
+/// Whether a segment selects one value at most.
+pub(super) fn is_singular(segment: &str) -> bool {
+    !segment.starts_with("..") && !unquoted(segment).any(|(_, c)| "*?:,".contains(c))
 }
 
 #[cfg(test)]
@@ -178,18 +175,5 @@ mod tests {
                 "{source}"
             );
         }
-    }
-
-    #[test]
-    fn rows_need_their_container() {
-        let reply = json!({"list": [1, 2], "empty": [], "one": {"id": 1}, "no": null, "text": "x"});
-        let count = |source| path(source).rows(&reply).map(|rows| rows.len());
-        assert_eq!(count("$.list"), Ok(2));
-        assert_eq!(count("$.list[*]"), Ok(2));
-        assert_eq!(count("$.empty[*].players[*]"), Ok(0));
-        assert_eq!(count("$.one"), Ok(1));
-        assert_eq!(count("$.gone[*]"), Err("the reply has nothing at $.gone".into()));
-        assert_eq!(count("$.no[*]"), Err("the reply has null at $.no".into()));
-        assert!(count("$.text[*]").is_err());
     }
 }

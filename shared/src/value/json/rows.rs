@@ -5,11 +5,12 @@ use std::{fmt, mem::discriminant, ops::Range, sync::Arc};
 use serde_json::Value;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::{Path, exact::exact_number, parse::parse_stored};
+use super::{
+    Unparsed, exact_number, parse_stored,
+    unparsed::{PIECE_BYTES, range, rewrite, values},
+    write_json,
+};
 use crate::model::failure::{Category, Failure};
-
-/// A slice ends with the item that takes it past this many bytes.
-pub(super) const SLICE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub enum Rows<'a> {
@@ -17,18 +18,19 @@ pub enum Rows<'a> {
     Sliced(Arc<Sliced>),
 }
 
+/// Values that lie in one text.
 pub struct Sliced {
     pub(super) text: Arc<String>,
-    pub(super) slices: Vec<Slice>,
-    /// Finds the rows in a slice's items. `None` if the items are the rows.
-    pub(super) select: Option<Path>,
+    slices: Vec<Slice>,
 }
 
-/// Some items of a list, with the commas between them.
-#[derive(Clone)]
-pub(super) struct Slice {
-    pub bytes: Range<usize>,
-    pub rows: usize,
+/// As many rows as are parsed at once.
+#[derive(Default)]
+struct Slice {
+    /// Each has some neighbours, with the commas between them.
+    runs: Vec<Range<usize>>,
+    bytes: usize,
+    rows: usize,
 }
 
 /// Does long work while the runtime's other tasks move to another thread, if it has threads.
@@ -78,7 +80,7 @@ impl Rows<'_> {
     ) -> Result<T, Failure> {
         match self {
             Self::Parsed(rows) => read(rows),
-            Self::Sliced(sliced) => sliced.read(&sliced.slices[slice], read),
+            Self::Sliced(sliced) => sliced.read(slice, read),
         }
     }
 
@@ -102,26 +104,23 @@ impl Rows<'_> {
         self.find_in(0..self.slices(), |rows| read(rows).map(|()| None::<()>)).map(drop)
     }
 
-    /// Lends the rows at `indexes`, which must not fall.
-    pub fn pick(
-        &self,
-        indexes: impl IntoIterator<Item = usize>,
-        mut read: impl FnMut(&Value),
-    ) -> Result<(), Failure> {
-        let (mut indexes, mut start) = (indexes.into_iter().peekable(), 0);
-        for slice in 0..self.slices() {
-            let end = start + self.len_of(slice);
-            if indexes.peek().is_some_and(|&index| index < end) {
-                self.read(slice, |rows| {
-                    while let Some(index) = indexes.next_if(|&index| index < end) {
-                        read(rows[index - start]);
+    /// Writes the rows at `indexes`, which must not fall, as JSON.
+    pub fn write(&self, out: &mut String, indexes: impl Iterator<Item = usize>) {
+        for mut index in indexes {
+            match self {
+                Self::Parsed(rows) => {
+                    rows.get(index).into_iter().for_each(|row| write_json(out, row))
+                }
+                Self::Sliced(sliced) => {
+                    let slice = sliced.slices.iter().find(|slice| {
+                        index.checked_sub(slice.rows).inspect(|rest| index = *rest).is_none()
+                    });
+                    if let Some(row) = slice.and_then(|slice| sliced.parts_of(slice).nth(index)) {
+                        aside(|| rewrite(out, row, &|_| {}));
                     }
-                    Ok(())
-                })?;
+                }
             }
-            start = end;
         }
-        Ok(())
     }
 
     /// All of them at once, whatever that costs.
@@ -153,31 +152,78 @@ impl Rows<'_> {
 }
 
 impl Sliced {
-    fn read<T>(
-        &self,
-        slice: &Slice,
-        read: impl FnOnce(&[&Value]) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
-        let parse = || {
-            let items = parse_stored(&["[", &self.text[slice.bytes.clone()], "]"].concat())
-                .map_err(|error| Failure::new(Category::InvalidResponse, error.to_string()))?;
-            match &self.select {
-                Some(select) => read(&select.all(&items)),
-                None => read(&Vec::from_iter(items.as_array().into_iter().flatten())),
-            }
-        };
-        if slice.bytes.len() > 2 * SLICE_BYTES { aside(parse) } else { parse() }
+    pub(super) fn new(text: &Arc<String>) -> Self {
+        Self { text: text.clone(), slices: Vec::new() }
     }
 
-    /// The rows that `select` finds in these items.
-    pub(super) fn select(&self, select: &Path) -> Result<Self, Failure> {
-        let mut rows =
-            Self { text: self.text.clone(), slices: Vec::new(), select: Some(select.clone()) };
-        for slice in &self.slices {
-            let count = rows.read(slice, |found| Ok(found.len()))?;
-            rows.slices.extend((count > 0).then(|| Slice { rows: count, ..slice.clone() }));
+    pub(crate) fn items_of(array: &Unparsed) -> Self {
+        let mut items = Self::new(&array.text);
+        aside(|| values(&array.as_str()[1..]).for_each(|item| items.push(item)));
+        items
+    }
+
+    /// Adds a part of its text.
+    pub(super) fn push(&mut self, part: &str) {
+        if self.slices.last().is_none_or(|slice| slice.bytes >= PIECE_BYTES) {
+            self.slices.push(Slice::default());
         }
-        Ok(rows)
+        let (Some(slice), bytes) = (self.slices.last_mut(), range(&self.text, part)) else {
+            return;
+        };
+        let between = |run: &Range<usize>| self.text.get(run.end..bytes.start).map(str::trim);
+        match slice.runs.last_mut() {
+            Some(run) if between(run) == Some(",") => run.end = bytes.end,
+            _ => slice.runs.push(bytes),
+        }
+        (slice.bytes, slice.rows) = (slice.bytes + part.len() + 1, slice.rows + 1);
+    }
+
+    fn runs<'s>(&'s self, slice: &'s Slice) -> impl Iterator<Item = &'s str> {
+        slice.runs.iter().map(|run| &self.text[run.clone()])
+    }
+
+    fn parts_of<'s>(&'s self, slice: &'s Slice) -> impl Iterator<Item = &'s str> {
+        // A run of one is not scanned, since it may be all of the text.
+        let is_one = slice.rows == 1;
+        let whole = self.runs(slice).filter(move |_| is_one);
+        whole.chain(self.runs(slice).filter(move |_| !is_one).flat_map(values))
+    }
+
+    pub(super) fn first(&self) -> Option<&str> {
+        self.parts_of(self.slices.first()?).next()
+    }
+
+    /// The longest of the rows that end a slice, as any large one does.
+    pub(super) fn longest(&self) -> &str {
+        let fullest = self.slices.iter().max_by_key(|slice| slice.bytes);
+        fullest.and_then(|slice| self.parts_of(slice).last()).unwrap_or_default()
+    }
+
+    /// All of them as one array, as [`rewrite`] writes it.
+    pub(super) fn rewritten(&self, edit: &impl Fn(&mut Value)) -> String {
+        let bytes: usize = self.slices.iter().map(|slice| slice.bytes).sum();
+        let mut array = String::with_capacity(bytes + 2);
+        array.push('[');
+        for part in self.slices.iter().flat_map(|slice| self.parts_of(slice)) {
+            array.extend((array.len() > 1).then_some(','));
+            rewrite(&mut array, part, edit);
+        }
+        array + "]"
+    }
+
+    fn read<T>(
+        &self,
+        slice: usize,
+        read: impl FnOnce(&[&Value]) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let slice = &self.slices[slice];
+        let parse = || {
+            let rows =
+                parse_stored(&format!("[{}]", Vec::from_iter(self.runs(slice)).join(",")))
+                    .map_err(|error| Failure::new(Category::InvalidResponse, error.to_string()))?;
+            read(&Vec::from_iter(rows.as_array().into_iter().flatten()))
+        };
+        if slice.bytes > 2 * PIECE_BYTES { aside(parse) } else { parse() }
     }
 }
 

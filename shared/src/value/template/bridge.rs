@@ -1,6 +1,6 @@
 //! Carries JSON into MiniJinja and back. Containers are lent, not copied: a body may be 64 MiB.
 
-use std::{fmt, sync::Arc};
+use std::{borrow::Cow, fmt, sync::Arc};
 
 use minijinja::{
     Error, ErrorKind, Value as Jinja,
@@ -8,14 +8,26 @@ use minijinja::{
 };
 use serde_json::{Number, Value};
 
-use crate::value::json;
+use crate::value::json::{self, Document, Unparsed};
 
 pub fn lend(root: &Arc<Value>) -> Jinja {
-    convert(root, || Node { root: root.clone(), path: Vec::new(), is_plain: false })
+    convert(root, || Node { root: root.clone(), ..Node::default() })
+}
+
+pub fn lend_document(document: &Document, is_plain: bool) -> Jinja {
+    match document {
+        Document::Parsed(root) => {
+            convert(root, || Node { root: root.clone(), is_plain, ..Node::default() })
+        }
+        Document::Unparsed(text) => {
+            let (root, text) = (Arc::new(text.skeleton()), Some(text.clone()));
+            Jinja::from_object(Node { root, text, is_plain, ..Node::default() })
+        }
+    }
 }
 
 pub fn lend_field(root: &Arc<Value>, name: &str) -> Option<Jinja> {
-    let node = || Node { root: root.clone(), path: vec![name.into()], is_plain: false };
+    let node = || Node { root: root.clone(), path: vec![name.into()], ..Node::default() };
     Some(convert(root.get(name)?, node))
 }
 
@@ -75,7 +87,7 @@ pub fn exact(value: Jinja) -> Jinja {
 
 pub fn to_json(value: &Jinja) -> Result<Value, Error> {
     if let Some(node) = value.downcast_object_ref::<Node>() {
-        return Ok(node.value().clone());
+        return Ok(node.tree().into_owned());
     }
     if let Some(Exact(digits)) = value.downcast_object_ref() {
         return Ok(json::from_digits(digits));
@@ -109,10 +121,12 @@ pub fn to_text(value: &Jinja) -> Result<String, Error> {
 }
 
 /// An array or an object somewhere inside a shared value.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Node {
     root: Arc<Value>,
     path: Vec<Jinja>,
+    /// Set if `root` is only the skeleton of this.
+    text: Option<Unparsed>,
     /// Its exact numbers are lent as ordinary ones.
     is_plain: bool,
 }
@@ -128,6 +142,13 @@ impl Node {
     fn value(&self) -> &Value {
         self.path.iter().try_fold(&*self.root, child).unwrap_or(&Value::Null)
     }
+
+    fn tree(&self) -> Cow<'_, Value> {
+        match self.text.clone() {
+            Some(text) => Cow::Owned(Document::Unparsed(text).tree().into_owned()),
+            None => Cow::Borrowed(self.value()),
+        }
+    }
 }
 
 impl Object for Node {
@@ -137,8 +158,13 @@ impl Object for Node {
 
     fn get_value(self: &Arc<Self>, key: &Jinja) -> Option<Jinja> {
         let path = || self.path.iter().chain([key]).cloned().collect();
-        let node = || Node { root: self.root.clone(), path: path(), is_plain: self.is_plain };
-        let value = convert(child(self.value(), key)?, node);
+        let (root, is_plain, child) = (&self.root, self.is_plain, child(self.value(), key)?);
+        let value = match &self.text {
+            Some(text) => lend_document(&text.child(child), is_plain),
+            None => {
+                convert(child, || Node { root: root.clone(), path: path(), text: None, is_plain })
+            }
+        };
         Some(if self.is_plain { number(&value) } else { value })
     }
 
@@ -156,7 +182,7 @@ impl Object for Node {
 
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&json::to_json(self.value()))
+        f.write_str(&json::to_json(&self.tree()))
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::bridge;
 use crate::{
     model::failure::Failure,
-    value::json::{Map, Rows, Sliced},
+    value::json::{Document, Map, Rows, Sliced, Unparsed},
 };
 
 /// A run's params, each by name and together as `params`, under whatever is set on top of them.
@@ -16,8 +16,14 @@ use crate::{
 pub struct Context {
     params: Arc<Value>,
     values: BTreeMap<String, Arc<Value>>,
-    /// What `rows` stands for, if they are too many to be one value.
-    sliced: Option<Arc<Sliced>>,
+    /// What is too large to be one value. For SQL, `values` has something of the same type.
+    large: BTreeMap<&'static str, Large>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Large {
+    List(Arc<Sliced>),
+    Text(Unparsed),
 }
 
 impl Default for Context {
@@ -31,31 +37,53 @@ impl Context {
         Self {
             params: Arc::new(Value::Object(params.clone())),
             values: BTreeMap::new(),
-            sliced: None,
+            large: BTreeMap::new(),
         }
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<Value>) {
-        self.set_shared(name, Arc::new(value.into()));
+        self.values.insert(name.into(), Arc::new(value.into()));
     }
 
-    pub fn set_shared(&mut self, name: &str, value: Arc<Value>) {
-        self.values.insert(name.into(), value);
+    /// For templates to read.
+    pub fn set_document(&mut self, name: &'static str, document: &Document) {
+        match document {
+            Document::Parsed(value) => _ = self.values.insert(name.into(), value.clone()),
+            Document::Unparsed(text) => _ = self.large.insert(name, Large::Text(text.clone())),
+        }
     }
 
-    /// Sets `rows`, for SQL to bind.
-    pub fn set_rows(&mut self, rows: &Rows) -> Result<(), Failure> {
-        self.sliced = match rows {
-            Rows::Sliced(sliced) if !rows.is_empty() => Some(sliced.clone()),
-            _ => None,
-        };
-        self.set("rows", if self.sliced.is_some() { rows.specimens()? } else { rows.to_vec()? });
+    /// For SQL to bind.
+    pub fn bind_document(
+        &mut self,
+        name: &'static str,
+        document: &Document,
+    ) -> Result<(), Failure> {
+        match document {
+            Document::Unparsed(text) if text.is_array() => {
+                return self.bind_rows(name, &Rows::Sliced(Arc::new(Sliced::items_of(text))));
+            }
+            Document::Unparsed(_) => self.set(name, Map::new()),
+            Document::Parsed(_) => {}
+        }
+        self.set_document(name, document);
         Ok(())
     }
 
-    /// The rows that `name` stands for, if its value has only a specimen of each kind.
-    pub(crate) fn sliced(&self, name: &str) -> Option<Rows<'static>> {
-        self.sliced.clone().filter(|_| name == "rows").map(Rows::Sliced)
+    /// For SQL to bind.
+    pub fn bind_rows(&mut self, name: &'static str, rows: &Rows) -> Result<(), Failure> {
+        match rows {
+            Rows::Sliced(sliced) if !rows.is_empty() => {
+                self.large.insert(name, Large::List(sliced.clone()));
+                self.set(name, rows.specimens()?);
+            }
+            _ => self.set(name, rows.to_vec()?),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn large(&self, name: &str) -> Option<&Large> {
+        self.large.get(name)
     }
 
     pub fn get(&self, name: &str) -> Option<&Value> {
@@ -63,9 +91,12 @@ impl Context {
     }
 
     pub(super) fn lend(&self, name: &str) -> Option<minijinja::Value> {
-        match self.shared(name) {
-            Some(value) => Some(bridge::lend(value)),
-            None => bridge::lend_field(&self.params, name),
+        match (self.large(name), self.shared(name)) {
+            (Some(Large::Text(text)), _) => {
+                Some(bridge::lend_document(&Document::Unparsed(text.clone()), false))
+            }
+            (_, Some(value)) => Some(bridge::lend(value)),
+            _ => bridge::lend_field(&self.params, name),
         }
     }
 

@@ -15,6 +15,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use code::{Code, Placeholder, Within};
 pub use code::{Piece, Variable};
 pub use context::Context;
+pub(crate) use context::Large;
 pub(crate) use engine::RESERVED;
 use engine::{AS_PATH, AS_TEXT, CHAINABLE, STRICT, VALUE_MARK};
 use minijinja::{Environment, Expression, Value as Jinja};
@@ -32,8 +33,6 @@ type Extra<'a> = Option<(&'a str, &'a Value)>;
 struct Inputs {
     code: String,
     names: BTreeSet<String>,
-    /// The names with the fields that are looked up in them, such as `body.error.code`.
-    lookups: Vec<String>,
     variables: Vec<Placeholder>,
 }
 
@@ -101,8 +100,7 @@ impl Template {
         let base: &'static Environment = if chainable { &CHAINABLE } else { &STRICT };
         let mut environment = base.clone();
         // A syntax error is to be about what the user wrote.
-        let written = base.template_from_str(&code.source).map_err(describe)?;
-        let lookups = Vec::from_iter(written.undeclared_variables(true));
+        base.template_from_str(&code.source).map_err(describe)?;
         let marked = operands::in_template(&code.source);
         for name in [AS_TEXT, AS_PATH] {
             environment.add_template_owned(name, marked.clone()).map_err(describe)?;
@@ -118,7 +116,7 @@ impl Template {
             .map(|text| text.split('.').map(String::from).collect::<Vec<_>>())
             .filter(|steps| steps.iter().all(|step| step.chars().all(operands::is_name_char)))
             .filter(|steps| steps.first().is_some_and(|name| names.contains(name)));
-        let inputs = Inputs { code: marked, names, lookups, variables: code.variables };
+        let inputs = Inputs { code: marked, names, variables: code.variables };
         let compiled = Compiled { inputs, environment, expression, lookup };
         Ok(Self { source: source.into(), compiled: Some(Arc::new(compiled)), text: String::new() })
     }
@@ -134,11 +132,6 @@ impl Template {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.compiled.iter().flat_map(|compiled| compiled.inputs.required())
-    }
-
-    /// Its names with their fields, such as `body.error.code`.
-    pub fn lookups(&self) -> impl Iterator<Item = &String> {
-        self.compiled.iter().flat_map(|compiled| &compiled.inputs.lookups)
     }
 
     /// Its `${…}` references.
@@ -299,14 +292,12 @@ impl Condition {
             return Err("this is an expression: leave out the {{ }}".into());
         }
         let environment: &'static Environment = &CHAINABLE;
-        let written = environment.compile_expression(&code.source).map_err(describe)?;
-        let lookups = Vec::from_iter(written.undeclared_variables(true));
-        drop(written);
+        environment.compile_expression(&code.source).map_err(describe)?;
         let marked = operands::in_expression(&code.source);
         let expression = environment.compile_expression_owned(marked).map_err(describe)?;
         code.check_filters()?;
         let names = code::without_placeholders(expression.undeclared_variables(false));
-        let inputs = Inputs { code: code.source, names, lookups, variables: code.variables };
+        let inputs = Inputs { code: code.source, names, variables: code.variables };
         Ok(Self(Arc::new((inputs, expression))))
     }
 
@@ -320,11 +311,6 @@ impl Condition {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.0.required()
-    }
-
-    /// Its names with their fields, such as `body.error.code`.
-    pub fn lookups(&self) -> impl Iterator<Item = &String> {
-        self.0.0.lookups.iter()
     }
 
     pub fn holds(&self, context: &Context) -> Result<bool, Failure> {
