@@ -9,18 +9,14 @@ use std::{
 };
 
 use futures_util::TryFutureExt;
-use sqlx::{
-    AssertSqlSafe, Connection, FromRow, PgConnection,
-    postgres::{PgArguments, PgRow},
-    query::QueryAs,
-};
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
-    PostgresError,
+    PostgresError, Query, Result, Row,
     address::Address,
     connections::{Connections, Seat, close},
-    greeting,
+    greeting, query,
 };
 use crate::{
     locked,
@@ -49,7 +45,7 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub fn new(url: &str, connections: usize, lease: Duration) -> Result<Self, PostgresError> {
+    pub fn new(url: &str, connections: usize, lease: Duration) -> Result<Self> {
         let waiters = Arc::new(Semaphore::new((connections / 4).max(1)));
         let connections = Connections::new(connections);
         Ok(Self {
@@ -92,22 +88,18 @@ impl Postgres {
     }
 
     /// Begins a transaction that PostgreSQL ends if this process leaves it idle for a lease.
-    pub async fn begin(&self) -> Result<Tx, PostgresError> {
+    pub async fn begin(&self) -> Result<Tx> {
         self.begin_as(&begin(self.lease)).await
     }
 
     /// Begins a transaction whose statements fail rather than `wait` longer for any one lock.
-    pub(super) async fn begin_impatient(&self, wait: Duration) -> Result<Tx, PostgresError> {
+    pub(super) async fn begin_impatient(&self, wait: Duration) -> Result<Tx> {
         let sql = format!("{}; set local lock_timeout = {}", begin(self.lease), millis(wait));
         self.begin_as(&sql).await
     }
 
     /// Begins a transaction with other limits on idling and on each statement. Zero is no limit.
-    pub async fn begin_with(
-        &self,
-        idle: Duration,
-        statement: Option<Duration>,
-    ) -> Result<Tx, PostgresError> {
+    pub async fn begin_with(&self, idle: Duration, statement: Option<Duration>) -> Result<Tx> {
         let limit =
             statement.map(|limit| format!("; set local statement_timeout = {}", millis(limit)));
         self.begin_as(&(begin(idle) + &limit.unwrap_or_default())).await
@@ -122,7 +114,7 @@ impl Postgres {
         &self,
         limit: Duration,
         lock_wait: Option<Duration>,
-    ) -> Result<(Tx, impl Future<Output = PostgresError> + Send + use<>), PostgresError> {
+    ) -> Result<(Tx, impl Future<Output = PostgresError> + Send + use<>)> {
         let name = format!("syncfleet write {:016x}", rand::random::<u64>());
         let locks = lock_wait.map(|wait| format!("set local lock_timeout = {};", millis(wait)));
         let sql = format!(
@@ -137,8 +129,8 @@ impl Postgres {
             let sql = "select from pg_stat_activity where application_name = $1";
             loop {
                 tokio::time::sleep(postgres.lease).await;
-                match postgres.fetch(|| sqlx::query_as::<_, ()>(sql).bind(&name)).await {
-                    Ok(found) if found.is_empty() => return PostgresError::Timeout,
+                match postgres.count(|| query!(sql, &name)).await {
+                    Ok(0) => return PostgresError::Timeout,
                     Err(error) if error.is_outage() => return error,
                     _ => {}
                 }
@@ -147,13 +139,13 @@ impl Postgres {
         Ok((self.begin_as(&sql).await?, lost))
     }
 
-    async fn begin_as(&self, begin: &str) -> Result<Tx, PostgresError> {
+    async fn begin_as(&self, begin: &str) -> Result<Tx> {
         let (connection, seat) = self.take(Some(begin)).await?;
         Ok(Tx { connection, seat, postgres: self.clone() })
     }
 
     /// Greets the server again, since behind a pooler it can change under us. Fails if it is unusable.
-    pub(crate) async fn revisit(&self) -> Result<(), PostgresError> {
+    pub(crate) async fn revisit(&self) -> Result<()> {
         let (connection, seat) = self.take(None).await?;
         seat.give_back(connection);
         self.health.answered();
@@ -161,7 +153,7 @@ impl Postgres {
     }
 
     /// A connection that has just answered `begin`, or without one a greeting.
-    async fn take(&self, begin: Option<&str>) -> Result<(PgConnection, Seat), PostgresError> {
+    async fn take(&self, begin: Option<&str>) -> Result<(PgConnection, Seat)> {
         let mut crowded_out = None;
         loop {
             let (seat, idle) = self.connections.take(|| self.health.era()).await;
@@ -200,11 +192,7 @@ impl Postgres {
         }
     }
 
-    async fn connect(
-        &self,
-        seat: &Seat,
-        begin: Option<&str>,
-    ) -> Result<PgConnection, PostgresError> {
+    async fn connect(&self, seat: &Seat, begin: Option<&str>) -> Result<PgConnection> {
         let connect = timeout(CONNECT_TIMEOUT, self.address.connect()).await;
         let mut connection =
             connect.map_err(|_| PostgresError::Timeout)?.map_err(PostgresError::Connect)?;
@@ -215,7 +203,7 @@ impl Postgres {
         Ok(connection)
     }
 
-    async fn greet(&self, connection: &mut PgConnection, seat: &Seat) -> Result<(), PostgresError> {
+    async fn greet(&self, connection: &mut PgConnection, seat: &Seat) -> Result<()> {
         let found = timeout(CONNECT_TIMEOUT, greeting::greet(connection)).await;
         let found = found.map_err(|_| PostgresError::Timeout)??;
         self.incarnation.set(&found.incarnation);
@@ -227,32 +215,29 @@ impl Postgres {
     }
 
     /// Runs one statement in a transaction of its own, again if it loses a deadlock.
-    pub async fn fetch<'q, T>(
-        &self,
-        query: impl Fn() -> QueryAs<'q, sqlx::Postgres, T, PgArguments>,
-    ) -> Result<Vec<T>, PostgresError>
-    where
-        T: for<'r> FromRow<'r, PgRow> + Send + Unpin,
-    {
+    pub async fn fetch<'q, T: Row>(&self, query: impl Fn() -> Query<'q, T>) -> Result<Vec<T>> {
         let mut tries = 1;
         loop {
             let mut tx = self.begin().await?;
-            match tx.fetch(query()).await {
-                Ok(rows) => return tx.commit().await.map(|()| rows),
-                Err(error) => {
-                    tx.abandon(&error).await;
-                    if !error.is_conflict() || tries == CONFLICT_TRIES {
-                        return Err(error);
-                    }
-                }
+            let rows = tx.fetch(query()).await;
+            match tx.conclude(rows).await {
+                Err(error) if error.is_conflict() && tries < CONFLICT_TRIES => tries += 1,
+                rows => return rows,
             }
-            tries += 1;
         }
     }
 
-    pub async fn ping(&self) -> Result<(), PostgresError> {
-        let query = || sqlx::query_as::<_, ()>("select from syncfleet.settings");
-        match self.fetch(query).await {
+    pub async fn fetch_one<'q, T: Row>(&self, query: impl Fn() -> Query<'q, T>) -> Result<T> {
+        self.fetch(query).await?.pop().ok_or(sqlx::Error::RowNotFound.into())
+    }
+
+    /// Returns how many rows the statement gave.
+    pub(super) async fn count<'q>(&self, query: impl Fn() -> Query<'q, ()>) -> Result<usize> {
+        Ok(self.fetch(query).await?.len())
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        match self.count(|| query!("select from syncfleet.settings")).await {
             Err(error) if error.code().as_deref() == Some("42P01") => {
                 Err(PostgresError::NotMigrated)
             }
@@ -261,7 +246,7 @@ impl Postgres {
     }
 
     /// Whether this process could write now.
-    pub async fn check(&self) -> Result<(), PostgresError> {
+    pub async fn check(&self) -> Result<()> {
         match self.revisit().and_then(|()| self.ping()).await {
             Err(error) if self.does_without(&error) => Ok(()),
             checked => checked,
@@ -299,11 +284,7 @@ fn begin(idle: Duration) -> String {
     )
 }
 
-async fn command(
-    connection: &mut PgConnection,
-    sql: &str,
-    limit: Duration,
-) -> Result<(), PostgresError> {
+async fn command(connection: &mut PgConnection, sql: &str, limit: Duration) -> Result<()> {
     let done = sqlx::Executor::execute(connection, sqlx::raw_sql(AssertSqlSafe(sql)));
     timeout(limit, done).await.map_err(|_| PostgresError::Timeout)??;
     Ok(())
@@ -329,13 +310,7 @@ impl Tx {
     }
 
     /// Runs one of our own statements.
-    pub async fn fetch<T>(
-        &mut self,
-        query: QueryAs<'_, sqlx::Postgres, T, PgArguments>,
-    ) -> Result<Vec<T>, PostgresError>
-    where
-        T: for<'r> FromRow<'r, PgRow> + Send + Unpin,
-    {
+    pub async fn fetch<T: Row>(&mut self, query: Query<'_, T>) -> Result<Vec<T>> {
         let rows = query.persistent(false).fetch_all(&mut self.connection);
         let rows = timeout(self.postgres.patience(), rows).await;
         rows.map_err(|_| PostgresError::Timeout)
@@ -344,18 +319,25 @@ impl Tx {
     }
 
     /// As [`Tx::fetch`], for a statement that gives one row.
-    pub async fn fetch_one<T>(
-        &mut self,
-        query: QueryAs<'_, sqlx::Postgres, T, PgArguments>,
-    ) -> Result<T, PostgresError>
-    where
-        T: for<'r> FromRow<'r, PgRow> + Send + Unpin,
-    {
+    pub async fn fetch_one<T: Row>(&mut self, query: Query<'_, T>) -> Result<T> {
         self.fetch(query).await?.pop().ok_or(sqlx::Error::RowNotFound.into())
     }
 
+    pub(super) async fn execute(&mut self, query: Query<'_, ()>) -> Result<()> {
+        self.fetch(query).await.map(drop)
+    }
+
+    /// Commits if the transaction's work succeeded, and abandons it if not.
+    pub async fn conclude<T>(self, outcome: Result<T>) -> Result<T> {
+        match &outcome {
+            Ok(_) => self.commit().await?,
+            Err(error) => self.abandon(error).await,
+        }
+        outcome
+    }
+
     /// After an error here, the transaction may or may not have committed.
-    pub async fn commit(self) -> Result<(), PostgresError> {
+    pub async fn commit(self) -> Result<()> {
         let postgres = self.postgres.clone();
         self.end("commit").await.inspect_err(|error| postgres.note(error))
     }
@@ -374,7 +356,7 @@ impl Tx {
         }
     }
 
-    async fn end(self, sql: &str) -> Result<(), PostgresError> {
+    async fn end(self, sql: &str) -> Result<()> {
         let Self { mut connection, seat, postgres } = self;
         let ended = async {
             // A handler's statements have names. Behind a pooler, the next client would meet them.
