@@ -5,7 +5,8 @@ use std::fmt;
 use serde::Serialize;
 
 /// One or more mistakes. None of them holds a secret's value.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{}", Vec::from_iter(problems.iter().map(Problem::to_string)).join("\n\n"))]
 pub struct ConfigError {
     pub problems: Vec<Problem>,
 }
@@ -50,20 +51,6 @@ impl ConfigError {
 impl From<Problem> for ConfigError {
     fn from(problem: Problem) -> Self {
         Self { problems: vec![problem] }
-    }
-}
-
-impl std::error::Error for ConfigError {}
-
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n\n"))
-    }
-}
-
-impl fmt::Debug for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

@@ -5,8 +5,9 @@ use std::fmt::Write;
 use serde::Deserialize;
 
 /// What a job does for its run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, sqlx::Type)]
 #[serde(rename_all = "snake_case")]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
 pub enum Role {
     /// The whole run, or its fan-out into parts.
     #[default]
@@ -17,9 +18,11 @@ pub enum Role {
 }
 
 /// A row of `syncfleet.entries`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, sqlx::FromRow)]
 pub struct Entry {
+    #[sqlx(rename = "id")]
     pub job: i64,
+    #[sqlx(rename = "run_id")]
     pub run: i64,
     pub task: String,
     pub role: Role,

@@ -16,7 +16,7 @@ use super::{
 const MAX_DESCRIPTION_BYTES: usize = 300;
 
 /// One HTTP request to a provider. It is checked when it is sent.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Request {
     pub(super) method: String,
     pub(super) path: String,
@@ -59,14 +59,7 @@ impl Request {
             method: method.to_ascii_uppercase(),
             path: path.to_owned(),
             query: query.to_owned(),
-            link: None,
-            headers: Vec::new(),
-            body: None,
-            idempotency_key: None,
-            redirects: 0,
-            reauthorized: false,
-            acknowledged: false,
-            redactor: Redactor::default(),
+            ..Self::default()
         }
     }
 

@@ -6,21 +6,11 @@ use syncfleet_shared::{
     user_sql::SqlError,
 };
 
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
 pub enum WriteError {
-    Postgres(PostgresError),
-    Failed(Failure),
-}
-
-impl From<PostgresError> for WriteError {
-    fn from(error: PostgresError) -> Self {
-        Self::Postgres(error)
-    }
-}
-
-impl From<Failure> for WriteError {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
+    Postgres(#[from] PostgresError),
+    Failed(#[from] Failure),
 }
 
 impl From<SqlError> for WriteError {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sqlx::{PgConnection, Row, postgres::types::Oid};
+use sqlx::{FromRow, PgConnection, Row, postgres::types::Oid};
 use syncfleet_shared::{
     config::Upsert,
     model::failure::Failure,
@@ -13,7 +13,8 @@ use super::error::wrong;
 
 /// This runs for every page, so it has no join to plan.
 const ATTRIBUTES: &str = "
-    select attrelid::regclass::text, attname::text, atttypid, atttypmod, attcollation
+    select attrelid::regclass::text, attname::text as name, atttypid as type_id,
+           atttypmod as modifier, attcollation as collation
     from pg_catalog.pg_attribute
     where attrelid = coalesce(to_regclass($1), to_regclass($2)) and attnum > 0 and not attisdropped
     order by attnum";
@@ -35,7 +36,7 @@ pub(super) struct Definition {
     attributes: Vec<Attribute>,
 }
 
-#[derive(PartialEq)]
+#[derive(PartialEq, FromRow)]
 struct Attribute {
     name: String,
     type_id: Oid,
@@ -73,15 +74,8 @@ impl Definition {
         let query = sqlx::query(ATTRIBUTES).bind(qualified(exact)).bind(qualified(folded));
         let rows = query.persistent(false).fetch_all(conn).await?;
         let first = rows.first().ok_or_else(|| wrong(format!("table `{table}` does not exist")))?;
-        let attributes = rows.iter().map(|row| {
-            Ok(Attribute {
-                name: row.try_get(1)?,
-                type_id: row.try_get(2)?,
-                modifier: row.try_get(3)?,
-                collation: row.try_get(4)?,
-            })
-        });
-        Ok(Self { name: first.try_get(0)?, attributes: attributes.collect::<sqlx::Result<_>>()? })
+        let attributes = rows.iter().map(Attribute::from_row).collect::<sqlx::Result<_>>()?;
+        Ok(Self { name: first.try_get(0)?, attributes })
     }
 
     fn ordinal_of(&self, column: &str) -> Result<usize, Failure> {

@@ -1,29 +1,7 @@
 //! Reading what Redis should hold for jobs.
 
-use sqlx::{FromRow, Row, postgres::PgRow};
-
 use super::{Postgres, Result, Tx, query};
-use crate::model::entry::{Entry, Role};
-
-impl FromRow<'_, PgRow> for Entry {
-    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
-        Ok(Self {
-            job: row.try_get("id")?,
-            run: row.try_get("run_id")?,
-            task: row.try_get("task")?,
-            role: match row.try_get("role")? {
-                "part" => Role::Part,
-                "on_success" => Role::OnSuccess,
-                "on_failure" => Role::OnFailure,
-                _ => Role::Run,
-            },
-            scope: row.try_get("scope")?,
-            key: row.try_get("key")?,
-            lock: row.try_get("lock")?,
-            due: row.try_get("due")?,
-        })
-    }
-}
+use crate::model::entry::Entry;
 
 const OF_JOBS: &str = "select * from syncfleet.entries($1)";
 
