@@ -125,14 +125,11 @@ impl From<StoreError> for Problem {
 
 impl From<PostgresError> for Problem {
     fn from(error: PostgresError) -> Self {
-        let code = error.code().unwrap_or_default();
         // A refused login, a statement or a lock that timed out, or a schema that is not there yet.
-        let passes = ["28", "57014", "55P03", "3D", "3F", "42P01"]
-            .iter()
-            .any(|class| code.starts_with(class));
+        let passes = error.is_in(&["28", "57014", "55P03", "3D", "3F", "42P01"]);
         if passes || error.is_outage() || error.is_conflict() {
             Self::unavailable(error)
-        } else if code.starts_with("22") || code.starts_with("54") {
+        } else if error.is_in(&["22", "54"]) {
             // A value that PostgreSQL cannot store, such as the number 1e999999.
             Self::invalid(error)
         } else {

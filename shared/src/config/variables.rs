@@ -3,7 +3,7 @@
 use std::{
     fmt,
     ops::Range,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use super::{error::ConfigError, source::Source};
@@ -158,7 +158,7 @@ impl Expansion {
                 name.push(path, source)?;
                 let path = source.resolve(&name.text);
                 let content = std::fs::read_to_string(&path);
-                let mut seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut seen = crate::locked(seen);
                 self.supplied.extend(seen.iter().cloned());
                 let content =
                     content.map_err(|e| format!("cannot read {}: {e}", path.display()))?;

@@ -1,11 +1,12 @@
 //! The text of scopes, keys and lock names. It is stored and appears in Redis keys and members,
 //! so it is readable, free of whitespace and bounded, and different params never share it.
 
-use std::fmt::Write;
-
 use sha2::{Digest, Sha256};
 
-use crate::value::json::{self, Map};
+use crate::value::{
+    json::{self, Map},
+    template::url_escaped,
+};
 
 const MAX_KEY_BYTES: usize = 200;
 /// Well inside what a PostgreSQL index entry can hold.
@@ -28,7 +29,7 @@ pub fn key(columns: &Map) -> String {
 
 /// The key that only these of its columns would give, if it has them all and was not cut short.
 pub fn narrowed(key: &str, names: &[String]) -> Option<String> {
-    let starts = Vec::from_iter(names.iter().map(|name| encode(name) + "="));
+    let starts = Vec::from_iter(names.iter().map(|name| format!("{}=", url_escaped(name))));
     let is_kept = |pair: &&str| starts.iter().any(|start| pair.starts_with(start));
     let kept = Vec::from_iter(key.split(':').filter(is_kept));
     (kept.len() == names.len() && !key.contains('#')).then(|| kept.join(":"))
@@ -36,22 +37,17 @@ pub fn narrowed(key: &str, names: &[String]) -> Option<String> {
 
 /// A lock's name as it goes into a Redis key.
 pub fn escape(text: &str) -> String {
-    bounded(text.split(':').map(encode).collect::<Vec<_>>().join(":"), MAX_KEY_BYTES)
+    bounded(text.split(':').map(url_escaped).collect::<Vec<_>>().join(":"), MAX_KEY_BYTES)
 }
 
 /// Each `name=value` of a scope or a key.
 pub fn pairs(map: &Map) -> Vec<String> {
     let pairs = map.iter().map(|(name, value)| {
         let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        let items: Vec<_> =
-            items.iter().map(|item| encode(&json::to_text(&json::respelled(item)))).collect();
-        format!("{}={}", encode(name), items.join(","))
+        let spell = |item| url_escaped(&json::to_text(&json::respelled(item))).into_owned();
+        format!("{}={}", url_escaped(name), Vec::from_iter(items.iter().map(spell)).join(","))
     });
     pairs.collect()
-}
-
-fn encode(text: &str) -> String {
-    percent_encoding::utf8_percent_encode(text, crate::value::template::RESERVED).to_string()
 }
 
 /// `#` is escaped everywhere else, so a text that was cut cannot equal one that was not.
@@ -66,10 +62,7 @@ fn bounded(mut text: String, max: usize) -> String {
 
 /// The first bytes of a SHA-256, in hex.
 pub(crate) fn short_hash(text: &str, bytes: usize) -> String {
-    Sha256::digest(text).iter().take(bytes).fold(String::new(), |mut hex, byte| {
-        _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    Sha256::digest(text).iter().take(bytes).map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

@@ -1,12 +1,13 @@
 //! A provider's address, headers and query, expanded once and again when a file changes.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use reqwest::header::{AUTHORIZATION, HeaderMap};
 use syncfleet_shared::{
     config::{Provider, Secret, Task},
+    locked,
     model::failure::Failure,
     value::template::Variable,
 };
@@ -117,7 +118,7 @@ pub struct Keyring {
     /// The settings that read a file. Without any, nothing is expanded twice.
     rotating: Vec<Secret>,
     /// With the values that those settings had.
-    latest: RwLock<(Arc<Credentials>, Vec<String>)>,
+    latest: Mutex<(Arc<Credentials>, Vec<String>)>,
 }
 
 impl Keyring {
@@ -127,20 +128,19 @@ impl Keyring {
         let all = fields.chain([&provider.url]).chain(oauth);
         let rotating: Vec<_> = all.filter(|secret| secret.can_change()).cloned().collect();
         let values = rotating.iter().map(reveal).collect::<Result<_, _>>()?;
-        let latest = RwLock::new((Arc::new(Credentials::read(&provider)?), values));
+        let latest = Mutex::new((Arc::new(Credentials::read(&provider)?), values));
         Ok(Self { provider, rotating, latest })
     }
 
     pub fn current(&self) -> Arc<Credentials> {
         // A file can be missing for a moment while it is replaced; the last credentials stand.
         let values = self.rotating.iter().map(reveal).collect::<Result<Vec<_>, _>>();
-        let latest = || self.latest.read().unwrap_or_else(PoisonError::into_inner);
-        if let Some(values) = values.ok().filter(|values| *values != latest().1)
+        if let Some(values) = values.ok().filter(|values| *values != locked(&self.latest).1)
             && let Ok(fresh) = Credentials::read(&self.provider)
         {
-            *self.latest.write().unwrap_or_else(PoisonError::into_inner) = (fresh.into(), values);
+            *locked(&self.latest) = (fresh.into(), values);
         }
-        latest().0.clone()
+        locked(&self.latest).0.clone()
     }
 }
 

@@ -1,22 +1,13 @@
 //! Query strings and form bodies.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde_json::Value;
-use syncfleet_shared::value::json;
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-
-pub fn escape(text: &str) -> PercentEncode<'_> {
-    utf8_percent_encode(text, RESERVED)
-}
+use syncfleet_shared::value::{json, template::url_escaped};
 
 pub fn push_pair(out: &mut String, name: &str, value: &str) {
     if !out.is_empty() {
         out.push('&');
     }
-    out.extend(escape(name));
-    out.push('=');
-    out.extend(escape(value));
+    out.extend([&*url_escaped(name), "=", &url_escaped(value)]);
 }
 
 /// Adds a value in JSON's spelling, unless it is null.

@@ -1,7 +1,7 @@
 //! OAuth 2 client credentials (RFC 6749, section 4.4).
 
 use std::{
-    sync::{Arc, PoisonError, RwLock},
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
@@ -12,15 +12,15 @@ use reqwest::{
 use serde_json::Value;
 use syncfleet_shared::{
     config::OAuth,
+    locked,
     model::failure::{Category, Failure},
-    value::json,
+    value::{json, template::url_escaped},
 };
-use tokio::sync::Mutex;
 
 use super::{
     classify::default_category,
     credentials::{basic, http_url, reveal},
-    encode::{escape, push_pair},
+    encode::push_pair,
     redact::Redactor,
     refusal::header,
     retry_after,
@@ -53,9 +53,9 @@ impl Token {
 /// One provider's token, shared by all calls of this process.
 #[derive(Default)]
 pub struct Tokens {
-    current: RwLock<Option<Arc<Token>>>,
+    current: Mutex<Option<Arc<Token>>>,
     /// Held while a token is fetched. It keeps the last failure for those who waited meanwhile.
-    fetching: Mutex<Option<(Instant, Failure)>>,
+    fetching: tokio::sync::Mutex<Option<(Instant, Failure)>>,
 }
 
 impl Tokens {
@@ -80,7 +80,7 @@ impl Tokens {
         match fetch(oauth, transport).await.map(Arc::new) {
             Ok(token) => {
                 *last_failure = None;
-                *self.current.write().unwrap_or_else(PoisonError::into_inner) = Some(token.clone());
+                *locked(&self.current) = Some(token.clone());
                 Ok(token)
             }
             Err(failure) => {
@@ -92,12 +92,11 @@ impl Tokens {
 
     /// Forgets a token that the provider refused, unless another call has already replaced it.
     pub fn discard(&self, refused: &Arc<Token>) {
-        let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
-        current.take_if(|token| Arc::ptr_eq(token, refused));
+        locked(&self.current).take_if(|token| Arc::ptr_eq(token, refused));
     }
 
     fn current(&self, usable: fn(&Token) -> bool) -> Option<Arc<Token>> {
-        self.current.read().unwrap_or_else(PoisonError::into_inner).clone().filter(|t| usable(t))
+        locked(&self.current).clone().filter(|t| usable(t))
     }
 }
 
@@ -157,7 +156,7 @@ fn token_request(oauth: &OAuth) -> Result<(reqwest::Request, Redactor), Failure>
         push_pair(&mut form, "client_id", &id);
         push_pair(&mut form, "client_secret", &secret);
     } else {
-        let login = basic(&escape(&id).to_string(), &escape(&secret).to_string());
+        let login = basic(&url_escaped(&id), &url_escaped(&secret));
         redactor.add_field(AUTHORIZATION.as_str(), &login);
         headers.insert(AUTHORIZATION, header(AUTHORIZATION.as_str(), &login)?.1);
     }

@@ -4,9 +4,10 @@ use std::{cmp::Reverse, ops::Range};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use syncfleet_shared::{config::Task, value::template::Variable};
-
-use super::encode::escape;
+use syncfleet_shared::{
+    config::Task,
+    value::template::{Variable, url_escaped},
+};
 
 pub const REDACTED: &str = "[redacted]";
 
@@ -192,7 +193,7 @@ impl Masked {
     pub fn reveal(&self, redactor: impl FnOnce() -> Redactor) -> String {
         let needles = if self.has_credentials() { redactor().needles } else { Vec::new() };
         self.join(|label, escaped| match needles.iter().find(|needle| needle.label == label) {
-            Some(needle) if escaped => escape(&needle.text).to_string(),
+            Some(needle) if escaped => url_escaped(&needle.text).into(),
             Some(needle) => needle.text.clone(),
             None => String::new(),
         })

@@ -5,6 +5,7 @@ use std::fmt;
 use serde_json::Value;
 use syncfleet_shared::{
     config::{Kind, Task},
+    model::failure::clipped,
     value::json,
 };
 
@@ -101,13 +102,8 @@ impl Request {
         if !self.redactor.is_empty() {
             text = self.redactor.text(&text);
         }
-        if text.len() > MAX_DESCRIPTION_BYTES {
-            text.truncate(text.floor_char_boundary(MAX_DESCRIPTION_BYTES));
-            text.push('…');
-        }
         // A handler's path is not checked until it is sent.
-        text.retain(|character| !character.is_control());
-        text
+        clipped(&text, MAX_DESCRIPTION_BYTES).replace(char::is_control, "")
     }
 }
 

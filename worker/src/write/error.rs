@@ -1,9 +1,10 @@
 //! Why a write failed.
 
 use syncfleet_shared::{
-    model::failure::{Category, Failure},
+    model::failure::{Category, Failure, clipped},
     store::postgres::PostgresError,
     user_sql::SqlError,
+    value::json,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -30,17 +31,8 @@ pub fn write_failure(error: &PostgresError) -> Failure {
     )
 }
 
-pub fn wrong(message: impl Into<String>) -> Failure {
-    Failure::new(Category::Write, message)
-}
-
 /// Enough of a value's JSON to recognise it by.
 pub fn excerpt(value: &serde_json::Value) -> String {
     const MAX_BYTES: usize = 300;
-    let mut text = syncfleet_shared::value::json::to_json(value);
-    if text.len() > MAX_BYTES {
-        text.truncate(text.floor_char_boundary(MAX_BYTES));
-        text.push('…');
-    }
-    text
+    clipped(&json::to_json(value), MAX_BYTES).into()
 }

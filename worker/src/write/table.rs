@@ -6,10 +6,8 @@ use sqlx::{FromRow, PgConnection, Row, postgres::types::Oid};
 use syncfleet_shared::{
     config::Upsert,
     model::failure::Failure,
-    user_sql::{SqlError, Type},
+    user_sql::{SqlError, Type, wrong},
 };
-
-use super::error::wrong;
 
 /// This runs for every page, so it has no join to plan.
 const ATTRIBUTES: &str = "

@@ -3,15 +3,16 @@
 use std::{
     borrow::Cow,
     ops::Range,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use serde_json::Value;
 use sqlx::{Arguments, AssertSqlSafe, Connection, PgConnection, postgres::PgArguments};
 use syncfleet_shared::{
     config::{Column, Upsert},
+    locked,
     model::failure::Failure,
-    user_sql::{Doubts, Rejection, SqlError},
+    user_sql::{Doubts, Rejection, SqlError, wrong},
     value::{
         json::{Map, Rows, aside},
         template::Context,
@@ -21,7 +22,7 @@ use syncfleet_shared::{
 
 use super::{
     cells::Cells,
-    error::{excerpt, wrong},
+    error::excerpt,
     table::{Definition, Table},
 };
 
@@ -118,13 +119,13 @@ impl Upserter {
 
     /// Looks again for every page, because tables are altered under live workers.
     async fn table(&self, conn: &mut PgConnection) -> Result<Arc<Table>, SqlError> {
-        let cache = || self.table.lock().unwrap_or_else(PoisonError::into_inner);
         let definition = Definition::read(conn, &self.upsert.table).await?;
-        if let Some(table) = cache().clone().filter(|table| table.definition == definition) {
+        let known = locked(&self.table).clone();
+        if let Some(table) = known.filter(|table| table.definition == definition) {
             return Ok(table);
         }
         let table = Arc::new(Table::new(conn, definition, &self.upsert).await?);
-        *cache() = Some(Arc::clone(&table));
+        *locked(&self.table) = Some(Arc::clone(&table));
         Ok(table)
     }
 

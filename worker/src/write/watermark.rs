@@ -13,13 +13,11 @@ use syncfleet_shared::{
     config::{Column, Task, Watermark},
     model::failure::Failure,
     store::clock,
+    user_sql::wrong,
     value::json::{self, Rows},
 };
 
-use super::{
-    error::{excerpt, wrong},
-    mark::Mark,
-};
+use super::{error::excerpt, mark::Mark};
 
 /// A time this many seconds after the run's start is no edit, but a date in the future.
 const FAR_AHEAD: f64 = 86_400.0;

@@ -43,7 +43,7 @@ impl PostgresError {
         error.as_database_error()?.code().map(Into::into)
     }
 
-    fn is_in(&self, classes: &[&str]) -> bool {
+    pub fn is_in(&self, classes: &[&str]) -> bool {
         self.code().is_some_and(|code| classes.iter().any(|class| code.starts_with(class)))
     }
 

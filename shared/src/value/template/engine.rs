@@ -1,6 +1,6 @@
 //! MiniJinja, set up to spell values as JSON does and to escape them in paths.
 
-use std::sync::LazyLock;
+use std::{borrow::Cow, sync::LazyLock};
 
 use minijinja::{
     AutoEscape, Environment, Error, ErrorKind, Output, State, UndefinedBehavior, Value as Jinja,
@@ -15,8 +15,7 @@ use super::{bridge, operands};
 use crate::value::{json, time};
 
 /// Everything but RFC 3986's unreserved characters.
-pub const RESERVED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// A template is compiled under both names, and the name tells the formatter whether to escape.
 pub const AS_TEXT: &str = "text";
@@ -35,6 +34,10 @@ pub static CHAINABLE: LazyLock<Environment> = LazyLock::new(|| build(UndefinedBe
 pub struct Verbatim(pub String);
 
 impl Object for Verbatim {}
+
+pub fn url_escaped(text: &str) -> Cow<'_, str> {
+    utf8_percent_encode(text, RESERVED).into()
+}
 
 fn build(undefined: UndefinedBehavior) -> Environment<'static> {
     let mut environment = Environment::new();
@@ -98,7 +101,7 @@ fn format(out: &mut Output, state: &mut State, value: &Jinja) -> Result<(), Erro
     }
     let text = bridge::to_text(value)?;
     Ok(match state.name() {
-        AS_PATH => write!(out, "{VALUE_MARK}{}", utf8_percent_encode(&text, RESERVED)),
+        AS_PATH => write!(out, "{VALUE_MARK}{}", url_escaped(&text)),
         _ => out.write_str(&text),
     }?)
 }

@@ -16,7 +16,7 @@ use code::{Code, Placeholder, Within};
 pub use code::{Piece, Variable};
 pub use context::Context;
 pub(crate) use context::Large;
-pub(crate) use engine::RESERVED;
+pub use engine::url_escaped;
 use engine::{AS_PATH, AS_TEXT, CHAINABLE, STRICT, VALUE_MARK};
 use minijinja::{Environment, Expression, Value as Jinja};
 use serde_json::Value;
