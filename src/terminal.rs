@@ -2,10 +2,7 @@
 
 use std::{fmt::Display, io::Write};
 
-/// Text from params or providers, with whatever could steer a terminal spelled out.
-pub fn printable(text: &str) -> String {
-    syncfleet_shared::observe::telemetry::Printable(text).to_string()
-}
+pub use syncfleet_shared::observe::telemetry::printable;
 
 /// JSON may leave some of what steers a terminal unescaped, though only inside its strings.
 pub fn printable_json(json: &str) -> String {

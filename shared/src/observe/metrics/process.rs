@@ -20,20 +20,9 @@ use crate::{config::Provider, model::failure::Category, store::postgres::commit:
 const SECONDS: [f64; 13] =
     [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];
 
-/// The ways in which a call can fail.
-const CATEGORIES: [Category; 11] = [
-    Category::Timeout,
-    Category::Network,
-    Category::Server,
-    Category::InvalidResponse,
-    Category::RateLimited,
-    Category::Quota,
-    Category::Transient,
-    Category::InvalidResult,
-    Category::Auth,
-    Category::Request,
-    Category::Cancelled,
-];
+/// The ways in which an attempt can fail, and a call cannot.
+const NOT_OF_CALLS: [Category; 4] =
+    [Category::Write, Category::Deadline, Category::Handler, Category::Lost];
 
 pub(super) type Labels = Vec<(&'static str, String)>;
 
@@ -109,8 +98,9 @@ impl ProviderMetrics {
         let usage = |unit: &String| {
             (unit.clone(), FAMILIES.usage.get_or_create_owned(&labels(&[name, ("unit", unit)])))
         };
+        let failures = Category::ALL.into_iter().filter(|it| !NOT_OF_CALLS.contains(it));
         Self {
-            calls: [None].into_iter().chain(CATEGORIES.map(Some)).map(calls).collect(),
+            calls: [None].into_iter().chain(failures.map(Some)).map(calls).collect(),
             durations: FAMILIES.call_durations.get_or_create_owned(&labels(&[name])),
             usage: provider.usage.iter().map(|(unit, _)| usage(unit)).collect(),
             tally: Tally::default(),

@@ -16,7 +16,7 @@ use tracing_subscriber::{
 
 use self::traces::variable;
 pub use self::{
-    printable::Printable,
+    printable::printable,
     traces::{CallSpan, continue_trace},
 };
 
@@ -66,8 +66,8 @@ fn json_logs() -> Logs {
 /// The default format guards only the message, and lets a line break through even there.
 fn text_logs() -> Logs {
     let fields = format::debug_fn(|out, field, value| match field.name() {
-        "message" => write!(out, "{}", Printable(format_args!("{value:?}"))),
-        name => write!(out, "{name}={}", Printable(format_args!("{value:?}"))),
+        "message" => write!(out, "{}", printable(&format!("{value:?}"))),
+        name => write!(out, "{name}={}", printable(&format!("{value:?}"))),
     });
     let colour = stderr().is_terminal() && variable("NO_COLOR").is_none();
     let logs = fmt::layer().fmt_fields(fields.delimited(" ")).with_ansi(colour);

@@ -1,27 +1,12 @@
 //! Text from params or providers, made safe for a terminal.
 
-use std::fmt::{self, Display, Formatter, Write};
-
-/// Displays a value on one line, with whatever could steer a terminal spelled out.
-pub struct Printable<T>(pub T);
-
-impl<T: Display> Display for Printable<T> {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        write!(Escaper(out), "{}", self.0)
+/// The text on one line, with whatever could steer a terminal spelled out.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if steers(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
-}
-
-struct Escaper<'a, 'b>(&'a mut Formatter<'b>);
-
-impl Write for Escaper<'_, '_> {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        let mut written = 0;
-        for (at, found) in text.match_indices(steers) {
-            write!(self.0, "{}{}", &text[written..at], found.escape_default())?;
-            written = at + found.len();
-        }
-        self.0.write_str(&text[written..])
-    }
+    shown
 }
 
 fn steers(c: char) -> bool {
@@ -34,7 +19,7 @@ mod tests {
 
     #[test]
     fn controls_are_spelled_out_and_other_text_is_left_alone() {
-        let shown = Printable("né\t\"✓\"\u{1b}[2J\r\n\u{9b}\u{202e}.").to_string();
+        let shown = printable("né\t\"✓\"\u{1b}[2J\r\n\u{9b}\u{202e}.");
         assert_eq!(shown, "né\t\"✓\"\\u{1b}[2J\\r\\n\\u{9b}\\u{202e}.");
     }
 }
