@@ -32,7 +32,7 @@ pub struct Fleet {
     pub rescan: Duration,
     pub shutdown: Duration,
     pub keep: Duration,
-    pub max_recoveries: u32,
+    pub max_recoveries: i32,
     pub setup: Option<PathBuf>,
     /// For each process.
     pub database_connections: usize,

@@ -32,12 +32,6 @@ pub enum StoreError {
     Misfit(#[from] Misfit),
 }
 
-impl From<sqlx::Error> for StoreError {
-    fn from(error: sqlx::Error) -> Self {
-        Self::Postgres(error.into())
-    }
-}
-
 impl StoreError {
     /// Whether waiting can help.
     pub fn is_outage(&self) -> bool {

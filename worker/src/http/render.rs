@@ -17,7 +17,6 @@ use super::{
 
 impl Request {
     /// The task's request for the page at `position`.
-    #[doc(hidden)]
     pub fn render(
         task: &Task,
         spec: &RequestSpec,

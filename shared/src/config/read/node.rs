@@ -271,7 +271,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn template_that(&self, chains: bool) -> Result<Template> {
-        Template::compile(&self.raw()?, self.secret()?.pieces(), chains).map_err(|e| self.error(e))
+        Template::compile(self.secret()?.pieces(), chains).map_err(|e| self.error(e))
     }
 
     pub fn json_template(&self) -> Result<JsonTemplate> {

@@ -7,10 +7,6 @@ fn lease(fleet: &Fleet) -> f64 {
     fleet.lease.ttl().as_secs_f64()
 }
 
-fn max_recoveries(fleet: &Fleet) -> i32 {
-    i32::try_from(fleet.max_recoveries).unwrap_or(i32::MAX)
-}
-
 /// Started jobs that would end here if their lease had expired. `leased_at` is fresh at every
 /// recovery, so the last one gets its whole lease.
 pub async fn suspects(postgres: &Postgres, fleet: &Fleet, tasks: &[&str]) -> Result<Vec<Entry>> {
@@ -21,7 +17,7 @@ pub async fn suspects(postgres: &Postgres, fleet: &Fleet, tasks: &[&str]) -> Res
               and (recoveries >= $2 or stop is not null)
               and leased_at < now() - $3 * interval '1 second'
             limit 1000))";
-    postgres.fetch(|| query!(sql, tasks, max_recoveries(fleet), lease(fleet))).await
+    postgres.fetch(|| query!(sql, tasks, fleet.max_recoveries, lease(fleet))).await
 }
 
 /// Ends a suspect that has no lease, and returns the jobs that this changed.
@@ -34,7 +30,7 @@ pub async fn finalize(postgres: &Postgres, fleet: &Fleet, job: i64) -> Result<Ve
                   select from syncfleet.scopes where scope = job.scope for no key update skip locked))
             for no key update skip locked
         ) expired";
-    locks::unless_blocked(postgres, query!(sql, job, max_recoveries(fleet), lease(fleet)))
+    locks::unless_blocked(postgres, query!(sql, job, fleet.max_recoveries, lease(fleet)))
         .await
         .map(column)
 }

@@ -95,7 +95,7 @@ impl Starts<'_> {
     pub async fn ask(&self, tx: &mut Tx, steady: bool) -> Result<Vec<Answer>> {
         let sql = "select * from syncfleet.start_jobs($1, $2, $3, $4, $5, $6, $7, $8)";
         let lease = self.fleet.lease.ttl().as_millis() as i64;
-        let recoveries = i32::try_from(self.fleet.max_recoveries).unwrap_or(i32::MAX);
+        let recoveries = self.fleet.max_recoveries;
         let query =
             query!(sql, &self.jobs, &self.tasks, self.owner, self.worker, lease, recoveries);
         tx.fetch(query.bind(self.takes_suspect).bind(steady)).await

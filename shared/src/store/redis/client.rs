@@ -46,7 +46,7 @@ impl Redis {
         let timeout = heartbeat.clamp(Duration::from_secs(1), Duration::from_secs(3));
         let health = Arc::new(Health::new("Redis"));
         let link = Arc::new(Link::new(Address::parse(url)?, timeout, health.clone()));
-        let keys = Keys::new(prefix);
+        let keys = Keys { prefix: prefix.into() };
         let (restored, clocks) = Default::default();
         Ok(Self { link, reads: None, keys, incarnation, health, restored, clocks })
     }

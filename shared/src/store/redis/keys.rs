@@ -4,14 +4,10 @@ use std::sync::Arc;
 
 #[derive(Clone)]
 pub struct Keys {
-    prefix: Arc<str>,
+    pub prefix: Arc<str>,
 }
 
 impl Keys {
-    pub fn new(prefix: &str) -> Self {
-        Self { prefix: prefix.into() }
-    }
-
     /// The two keys that every script declares.
     pub fn declared(&self, provider: &str) -> [String; 2] {
         ["budget", "absent"].map(|name| format!("{}:{{{provider}}}:{name}", self.prefix))

@@ -57,15 +57,10 @@ impl Inputs {
         let is_global = |name: &str| STRICT.globals().any(|(global, _)| global == name);
         self.names.iter().map(String::as_str).filter(move |name| !is_global(name))
     }
-
-    fn secrets(&self) -> Vec<Arc<dyn Variable>> {
-        self.variables.iter().map(|variable| variable.secret.clone()).collect()
-    }
 }
 
 #[derive(Clone)]
 pub struct Template {
-    source: String,
     /// `None` for plain text.
     compiled: Option<Arc<Compiled>>,
     text: String,
@@ -83,19 +78,15 @@ struct Compiled {
 impl Template {
     /// Compiles a template in which `${…}` is plain text.
     pub fn parse(source: &str) -> Result<Self, String> {
-        Self::compile(source, vec![Piece::Text(source.into())], false)
+        Self::compile(vec![Piece::Text(source.into())], false)
     }
 
     /// With `chainable`, a missing value is empty instead of an error.
-    pub(crate) fn compile(
-        source: &str,
-        pieces: Vec<Piece>,
-        chainable: bool,
-    ) -> Result<Self, String> {
+    pub(crate) fn compile(pieces: Vec<Piece>, chainable: bool) -> Result<Self, String> {
         let code = Code::new(pieces, Within::Text);
         if code.is_literal() {
             let text = code.source.replace('\0', "\u{fffd}");
-            return Ok(Self { source: source.into(), compiled: None, text });
+            return Ok(Self { compiled: None, text });
         }
         let base: &'static Environment = if chainable { &CHAINABLE } else { &STRICT };
         let mut environment = base.clone();
@@ -118,12 +109,7 @@ impl Template {
             .filter(|steps| steps.first().is_some_and(|name| names.contains(name)));
         let inputs = Inputs { code: marked, names, variables: code.variables };
         let compiled = Compiled { inputs, environment, expression, lookup };
-        Ok(Self { source: source.into(), compiled: Some(Arc::new(compiled)), text: String::new() })
-    }
-
-    /// As written in the config, with `${…}` unexpanded.
-    pub fn source(&self) -> &str {
-        &self.source
+        Ok(Self { compiled: Some(Arc::new(compiled)), text: String::new() })
     }
 
     pub fn uses(&self, name: &str) -> bool {
@@ -136,7 +122,8 @@ impl Template {
 
     /// Its `${…}` references.
     pub fn secrets(&self) -> Vec<Arc<dyn Variable>> {
-        self.compiled.as_ref().map_or_else(Vec::new, |compiled| compiled.inputs.secrets())
+        let variables = self.compiled.iter().flat_map(|compiled| &compiled.inputs.variables);
+        variables.map(|variable| variable.secret.clone()).collect()
     }
 
     pub fn text(&self, context: &Context) -> Result<String, Failure> {
@@ -150,15 +137,6 @@ impl Template {
     /// Like [`text`](Self::text), but a template that is one expression keeps its type.
     pub fn value(&self, context: &Context) -> Result<Value, Failure> {
         self.evaluate(context, None)
-    }
-
-    pub fn value_with(
-        &self,
-        context: &Context,
-        name: &str,
-        value: &Value,
-    ) -> Result<Value, Failure> {
-        self.evaluate(context, Some((name, value)))
     }
 
     /// Renders a URL's path. Each value is escaped, and none can empty or climb out of its segment.
@@ -301,10 +279,6 @@ impl Condition {
         Ok(Self(Arc::new((inputs, expression))))
     }
 
-    pub fn source(&self) -> &str {
-        &self.0.0.code
-    }
-
     pub fn uses(&self, name: &str) -> bool {
         self.0.0.names.contains(name)
     }
@@ -324,7 +298,7 @@ impl Condition {
 
 impl fmt::Debug for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Condition").field(&self.source()).finish()
+        f.debug_tuple("Condition").field(&self.0.0.code).finish()
     }
 }
 

@@ -142,9 +142,11 @@ fn a_set_name_wins_over_a_param_and_a_row_over_both() {
     let mut context = context(r#"{"page": 1, "row": 2}"#);
     context.set("page", 5);
     let row = json!({"id": 9});
-    let all = template("{{ [page, params.page, row.id] }}").value_with(&context, "row", &row);
+    let of_row =
+        |source| JsonTemplate::Template(template(source)).render_with(&context, "row", &row);
+    let all = of_row("{{ [page, params.page, row.id] }}");
     assert_eq!(all, Ok(json!([5, 1, 9])));
-    assert_eq!(template("{{ row.id }}").value_with(&context, "row", &row), Ok(json!(9)));
+    assert_eq!(of_row("{{ row.id }}"), Ok(json!(9)));
 }
 
 #[test]
