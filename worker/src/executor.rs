@@ -7,7 +7,7 @@ use syncfleet_shared::model::failure::{Category, Failure};
 type Sleeper<'a> =
     Box<dyn FnMut(Duration) -> Pin<Box<dyn Future<Output = ()> + Send + 'a>> + Send + 'a>;
 type Backoff<'a> = Box<dyn FnMut(u32, &Failure) -> Option<Duration> + Send + 'a>;
-type Hook<'a> = Option<Box<dyn FnMut(u32, &Failure) + Send + 'a>>;
+type Hook<'a> = Box<dyn FnMut(u32, &Failure) + Send + 'a>;
 
 /// Repeats a call until it succeeds, fails for good, or the backoff policy gives up.
 ///
@@ -17,7 +17,7 @@ type Hook<'a> = Option<Box<dyn FnMut(u32, &Failure) + Send + 'a>>;
 pub struct Retry<'a> {
     first: u32,
     backoff: Backoff<'a>,
-    sleeper: Option<Sleeper<'a>>,
+    sleeper: Sleeper<'a>,
     on_failure: Hook<'a>,
     on_not_retryable: Hook<'a>,
     on_used_up: Hook<'a>,
@@ -26,14 +26,13 @@ pub struct Retry<'a> {
 impl<'a> Retry<'a> {
     /// `backoff` is asked after each retryable failure for the delay, or `None` to give up.
     pub fn new(backoff: impl FnMut(u32, &Failure) -> Option<Duration> + Send + 'a) -> Self {
-        let backoff = Box::new(backoff);
         Self {
             first: 1,
-            backoff,
-            sleeper: None,
-            on_failure: None,
-            on_not_retryable: None,
-            on_used_up: None,
+            backoff: Box::new(backoff),
+            sleeper: Box::new(|delay| Box::pin(tokio::time::sleep(delay))),
+            on_failure: Box::new(|_, _| ()),
+            on_not_retryable: Box::new(|_, _| ()),
+            on_used_up: Box::new(|_, _| ()),
         }
     }
 
@@ -48,25 +47,25 @@ impl<'a> Retry<'a> {
     where
         F: Future<Output = ()> + Send + 'a,
     {
-        self.sleeper = Some(Box::new(move |delay| Box::pin(sleep(delay))));
+        self.sleeper = Box::new(move |delay| Box::pin(sleep(delay)));
         self
     }
 
     /// Called for every failed try, before anything is decided.
     pub fn on_failure(mut self, hook: impl FnMut(u32, &Failure) + Send + 'a) -> Self {
-        self.on_failure = Some(Box::new(hook));
+        self.on_failure = Box::new(hook);
         self
     }
 
     /// Called when a failure's category rules out another try.
     pub fn on_not_retryable(mut self, hook: impl FnMut(u32, &Failure) + Send + 'a) -> Self {
-        self.on_not_retryable = Some(Box::new(hook));
+        self.on_not_retryable = Box::new(hook);
         self
     }
 
     /// Called when the backoff policy gives up.
     pub fn on_used_up(mut self, hook: impl FnMut(u32, &Failure) + Send + 'a) -> Self {
-        self.on_used_up = Some(Box::new(hook));
+        self.on_used_up = Box::new(hook);
         self
     }
 
@@ -81,21 +80,17 @@ impl<'a> Retry<'a> {
                 Ok(value) => return Ok(value),
                 Err(failure) => failure,
             };
-            let tell = |hook: &mut Hook| hook.iter_mut().for_each(|hook| hook(number, &failure));
-            tell(&mut self.on_failure);
+            (self.on_failure)(number, &failure);
             // An invalid result is worth asking for again now, though not worth a slow retry.
             if !failure.is_retryable() && failure.category != Category::InvalidResult {
-                tell(&mut self.on_not_retryable);
+                (self.on_not_retryable)(number, &failure);
                 return Err(failure);
             }
             let Some(delay) = (self.backoff)(number, &failure) else {
-                tell(&mut self.on_used_up);
+                (self.on_used_up)(number, &failure);
                 return Err(failure);
             };
-            match &mut self.sleeper {
-                Some(sleep) => sleep(delay).await,
-                None => tokio::time::sleep(delay).await,
-            }
+            (self.sleeper)(delay).await;
             number = number.saturating_add(1);
         }
     }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use syncfleet_shared::locked;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 
 /// Why a job ends before its work does.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,8 +40,7 @@ pub struct Lease {
     trusted_until: Mutex<Instant>,
     /// Whether a renewal has gone out and not been answered, which puts a lapse down to Redis.
     unanswered: AtomicBool,
-    stop: OnceLock<Stop>,
-    stopping: Notify,
+    stop: SetOnce<Stop>,
 }
 
 /// How long after asking for a lease we act on it. The rest is the time that it takes to stop.
@@ -57,19 +56,9 @@ impl Lease {
         owner: Arc<str>,
         trusted_until: Instant,
     ) -> Self {
-        let (started, idle, unanswered, stop, stopping) = Default::default();
-        Self {
-            job,
-            provider,
-            member: member.into(),
-            owner,
-            started,
-            idle,
-            trusted_until: Mutex::new(trusted_until),
-            unanswered,
-            stop,
-            stopping,
-        }
+        let (member, trusted_until) = (member.into(), Mutex::new(trusted_until));
+        let (started, idle, unanswered, stop) = Default::default();
+        Self { job, provider, member, owner, started, idle, trusted_until, unanswered, stop }
     }
 
     pub fn has_lapsed(&self) -> bool {
@@ -87,9 +76,7 @@ impl Lease {
 
     /// The first reason stands. The lease is still renewed until the job has really ended.
     pub fn stop(&self, reason: Stop) {
-        if self.stop.set(reason).is_ok() {
-            self.stopping.notify_waiters();
-        }
+        let _ = self.stop.set(reason);
     }
 
     /// Looks at the clock itself, since after a freeze this may run before the heartbeat does.
@@ -105,13 +92,7 @@ impl Lease {
     }
 
     pub async fn stopped(&self) -> Stop {
-        loop {
-            let stopping = self.stopping.notified();
-            if let Some(reason) = self.stop.get() {
-                return *reason;
-            }
-            stopping.await;
-        }
+        *self.stop.wait().await
     }
 }
 

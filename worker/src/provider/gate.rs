@@ -57,26 +57,21 @@ impl Waiting {
 /// Keeps a call in the line, and then among the calls in flight, until it is dropped.
 pub struct Ticket<'a> {
     gate: &'a Gate,
-    id: Option<String>,
+    id: String,
+    report: CallReport,
 }
 
 impl Ticket<'_> {
     /// Gives it up, and says how the call went.
     pub fn report(mut self, report: CallReport) {
-        self.close(report);
-    }
-
-    fn close(&mut self, report: CallReport) {
-        if let Some(id) = self.id.take() {
-            locked(&self.gate.state).open.remove(&id);
-            self.gate.report(CallReport { ticket: Some(id), ..report });
-        }
+        self.report = report;
     }
 }
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
-        self.close(CallReport::default());
+        locked(&self.gate.state).open.remove(&self.id);
+        self.gate.report(CallReport { ticket: Some(take(&mut self.id)), ..take(&mut self.report) });
     }
 }
 
@@ -88,7 +83,7 @@ impl Gate {
     /// Waits in the line until the answer is anything but [`Admission::Wait`].
     pub async fn ask(&self, member: &Arc<str>, priority: Priority) -> (Ticket<'_>, Admission) {
         let id = format!("{}#{}", self.worker, self.tickets.fetch_add(1, Ordering::Relaxed));
-        let ticket = Ticket { gate: self, id: Some(id.clone()) };
+        let ticket = Ticket { gate: self, id: id.clone(), report: CallReport::default() };
         let (answer, admission) = oneshot::channel();
         {
             let mut state = locked(&self.state);
