@@ -62,14 +62,14 @@ enum Command {
     /// Print the config's JSON Schema, for editors
     Schema,
     /// Print a shell's completion script
-    Completions(editor::CompletionsArgs),
+    Completions { shell: clap_complete::Shell },
 }
 
 async fn dispatch(Cli { global, command }: Cli) -> Result<(), Error> {
     match command {
         Command::Check(args) => check::run(args, &global).await,
         Command::Schema => editor::schema(),
-        Command::Completions(args) => editor::completions(args, Cli::command()),
+        Command::Completions { shell } => editor::completions(shell, Cli::command()),
         Command::Init(args) => init::run(args),
         Command::Try(args) => trial::run(args, &global).await,
         Command::Demo(args) => demo::run(args).await,

@@ -4,7 +4,6 @@ use std::{
     fs::File,
     io::{BufRead, BufReader, Read},
     path::PathBuf,
-    sync::Arc,
     time::Duration,
 };
 
@@ -50,9 +49,8 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
             None => Box::new(std::io::stdin()),
         };
     let (sender, mut batches) = mpsc::channel(2);
-    let reader =
-        Reader { config: stores.config.clone(), task: task.clone(), input: BufReader::new(input) };
-    let reading = tokio::task::spawn_blocking(move || reader.read(&sender));
+    let (config, own_task) = (stores.config.clone(), task.clone());
+    let reading = tokio::task::spawn_blocking(move || read(&config, &own_task, input, &sender));
 
     let style =
         ProgressStyle::with_template("{spinner} {human_pos} runs").map_err(Error::failed)?;
@@ -63,8 +61,8 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         count += batch.insert(&mut tx, &runs).await?.len();
         progress.set_position(count as u64);
     }
-    let read = reading.await.map_err(Error::failed)?;
-    read.map_err(|cause| Error::usage(format!("{cause}; nothing was enqueued")))?;
+    let outcome = reading.await.map_err(Error::failed)?;
+    outcome.map_err(|cause| Error::usage(format!("{cause}; nothing was enqueued")))?;
     // Only now, because it takes the prefix for this database.
     stores.require_fit().await?;
     tx.commit().await?;
@@ -79,60 +77,59 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     Ok(())
 }
 
-struct Reader {
-    config: Arc<Config>,
-    task: Arc<Task>,
-    input: BufReader<Box<dyn Read + Send>>,
-}
-
-impl Reader {
-    fn read(mut self, batches: &mpsc::Sender<Vec<NewRun>>) -> Result<(), String> {
-        let (mut runs, mut bytes, mut line) = (Vec::new(), 0, String::new());
-        for number in 1.. {
-            let more =
-                self.next_line(&mut line).map_err(|cause| format!("line {number}: {cause}"))?;
-            // Files that were joined have a byte-order mark at each seam.
-            let text = line.trim_start_matches('\u{feff}').trim_end();
-            if !text.is_empty() {
-                runs.push(self.parse(text).map_err(|cause| format!("line {number}: {cause}"))?);
-                bytes += text.len();
-            }
-            if !runs.is_empty() && (!more || runs.len() == BATCH_RUNS || bytes > BATCH_BYTES) {
-                bytes = 0;
-                // The receiver goes only after an error of its own.
-                if batches.blocking_send(std::mem::take(&mut runs)).is_err() {
-                    break;
-                }
-            }
-            if !more {
+fn read(
+    config: &Config,
+    task: &Task,
+    input: impl Read,
+    batches: &mpsc::Sender<Vec<NewRun>>,
+) -> Result<(), String> {
+    let limit = config.fleet.limits.request.max(config.fleet.limits.params);
+    let (mut input, mut runs, mut bytes) = (BufReader::new(input), Vec::new(), 0);
+    for number in 1.. {
+        let located = |cause| format!("line {number}: {cause}");
+        let line = next_line(&mut input, limit).map_err(located)?;
+        if line.is_empty() {
+            break;
+        }
+        // Files that were joined have a byte-order mark at each seam.
+        let text = line.trim_start_matches('\u{feff}').trim_end();
+        if !text.is_empty() {
+            runs.push(parse(config, task, text).map_err(located)?);
+            bytes += text.len();
+        }
+        if runs.len() == BATCH_RUNS || bytes > BATCH_BYTES {
+            bytes = 0;
+            // The receiver goes only after an error of its own.
+            if batches.blocking_send(std::mem::take(&mut runs)).is_err() {
                 break;
             }
         }
-        Ok(())
     }
-
-    fn next_line(&mut self, line: &mut String) -> Result<bool, String> {
-        let limit = self.config.fleet.limits.request.max(self.config.fleet.limits.params);
-        line.clear();
-        match self.input.by_ref().take(limit as u64 + 1).read_line(line) {
-            Ok(length) if length > limit => Err(format!("it is longer than {limit} bytes")),
-            Ok(length) => Ok(length > 0),
-            Err(error) => Err(error.to_string()),
-        }
+    if !runs.is_empty() {
+        let _ = batches.blocking_send(runs);
     }
+    Ok(())
+}
 
-    fn parse(&self, text: &str) -> Result<NewRun, String> {
-        const RULE: &str = "each line must be one JSON object of params";
-        match json::parse_params(text, self.config.fleet.limits.depth) {
-            Ok(Value::Object(params)) => {
-                NewRun::new(&self.config, &self.task, params).map_err(|error| error.to_string())
-            }
-            Ok(_) => Err(RULE.into()),
-            // The parser sees one line, so its own line number would mislead.
-            Err(json::JsonError::Syntax(error)) => {
-                Err(format!("{RULE}: {}", error.to_string().replace("line 1 ", "")))
-            }
-            Err(error) => Err(error.to_string()),
+/// Empty only at the end of the input.
+fn next_line(input: impl BufRead, limit: usize) -> Result<String, String> {
+    let mut line = String::new();
+    match input.take(limit as u64 + 1).read_line(&mut line) {
+        Ok(length) if length > limit => Err(format!("it is longer than {limit} bytes")),
+        Ok(_) => Ok(line),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+fn parse(config: &Config, task: &Task, text: &str) -> Result<NewRun, String> {
+    const RULE: &str = "each line must be one JSON object of params";
+    match json::parse_params(text, config.fleet.limits.depth) {
+        Ok(Value::Object(params)) => NewRun::new(config, task, params).map_err(|it| it.to_string()),
+        Ok(_) => Err(RULE.into()),
+        // The parser sees one line, so its own line number would mislead.
+        Err(json::JsonError::Syntax(error)) => {
+            Err(format!("{RULE}: {}", error.to_string().replace("line 1 ", "")))
         }
+        Err(error) => Err(error.to_string()),
     }
 }

@@ -73,7 +73,7 @@ async fn readyz(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
 }
 
 async fn scrape(State(probes): State<Arc<Probes>>) -> metrics::Scrape {
-    metrics::of_worker(&probes.stores, probes.slots.capacity(), probes.slots.in_use()).await
+    metrics::of_worker(&probes.stores, probes.slots.capacity, probes.slots.in_use()).await
 }
 
 fn verdict(fault: Option<String>) -> (StatusCode, String) {

@@ -127,7 +127,7 @@ pub async fn run(
     tracing::info!(
         worker = id,
         config = config.hash,
-        concurrency = slots.capacity(),
+        concurrency = slots.capacity,
         "worker started"
     );
 

@@ -23,9 +23,10 @@ pub struct Chart<'a> {
 impl Chart<'_> {
     pub fn draw(&self) -> Markup {
         let peak = self.columns.iter().map(|column| column.iter().sum()).max().unwrap_or(0);
-        let ago =
-            |columns: usize| words::relative(-(self.step.as_millis() as i64) * columns as i64);
-        let per = if self.levels { String::new() } else { format!(" in {}", self.step_in_words()) };
+        let step = self.step.as_millis() as i64;
+        let ago = |columns: usize| words::relative(-step * columns as i64);
+        let per =
+            if self.levels { String::new() } else { format!(" in {}", words::duration(step)) };
         html! {
             figure.chart {
                 figcaption {
@@ -50,10 +51,6 @@ impl Chart<'_> {
                 }
             }
         }
-    }
-
-    fn step_in_words(&self) -> String {
-        words::duration(self.step.as_millis() as i64)
     }
 
     fn in_words(&self, values: &[i64; 3]) -> String {

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt, fs,
+    fs,
     path::Path,
 };
 
@@ -28,12 +28,6 @@ impl Season {
         [("league", self.league), ("season", self.year)]
             .map(|(name, value)| (name.to_owned(), value.to_string()))
             .into()
-    }
-}
-
-impl fmt::Display for Season {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "league {}, season {}", self.league, self.year)
     }
 }
 

@@ -22,11 +22,12 @@ const INHERITED: [&str; 4] = ["TERM", "LANG", "NO_COLOR", "RUST_BACKTRACE"];
 
 // Fields end in this order: the processes, then their files and stores.
 pub struct Deployment {
-    pub workers: Workers,
+    /// By the API key that each one calls with. Dropping one kills it.
+    pub workers: BTreeMap<String, Process>,
     _coordinator: Process,
     pub commands: Commands,
     redis: Redis,
-    postgres: Postgres,
+    pub postgres: Postgres,
     dashboard: String,
 }
 
@@ -49,14 +50,10 @@ impl Deployment {
 
         let coordinator = commands.build(&["coordinator", "--listen", "127.0.0.1:0"])?;
         let mut coordinator = commands.spawn(coordinator, "coordinator")?;
-        let workers = Workers::start(&commands).await?;
+        let workers = commands.start_workers().await?;
         let address = coordinator.announced("listening on ").await?;
         let dashboard = address.split_whitespace().next().unwrap_or_default().to_owned();
         Ok(Self { workers, _coordinator: coordinator, commands, redis, postgres, dashboard })
-    }
-
-    pub fn database_url(&self) -> String {
-        self.postgres.url()
     }
 
     pub fn directions(&self) -> String {
@@ -71,32 +68,6 @@ impl Deployment {
             self.dashboard,
             self.redis.port(),
         )
-    }
-}
-
-/// The workers, by the API key that each one calls with.
-pub struct Workers(BTreeMap<String, Process>);
-
-impl Workers {
-    async fn start(commands: &Commands) -> Result<Self, Error> {
-        let mut workers = BTreeMap::new();
-        for number in 1..=WORKERS {
-            let key = format!("{KEY_PREFIX}{number}");
-            let mut command = commands.build(&["worker"])?;
-            command.env("API_FOOTBALL_KEY", &key);
-            workers.insert(key, commands.spawn(command, &format!("worker-{number}"))?);
-        }
-        for worker in workers.values_mut() {
-            worker.announced("worker started").await?;
-        }
-        Ok(Self(workers))
-    }
-
-    /// Kills the worker that has `key`, and returns its process id.
-    pub async fn kill(&mut self, key: &str) -> Option<u32> {
-        let mut worker = self.0.remove(key)?;
-        worker.end(Signal::SIGKILL).await;
-        Some(worker.id())
     }
 }
 
@@ -118,6 +89,20 @@ impl Commands {
         migrate.announced("up to date").await?;
         migrate.wait().await;
         Ok(())
+    }
+
+    async fn start_workers(&self) -> Result<BTreeMap<String, Process>, Error> {
+        let mut workers = BTreeMap::new();
+        for number in 1..=WORKERS {
+            let key = format!("{KEY_PREFIX}{number}");
+            let mut command = self.build(&["worker"])?;
+            command.env("API_FOOTBALL_KEY", &key);
+            workers.insert(key, self.spawn(command, &format!("worker-{number}"))?);
+        }
+        for worker in workers.values_mut() {
+            worker.announced("worker started").await?;
+        }
+        Ok(workers)
     }
 
     fn spawn(&self, mut command: Command, name: &str) -> Result<Process, Error> {

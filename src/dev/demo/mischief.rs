@@ -37,7 +37,7 @@ pub struct Tally {
 #[derive(Default)]
 pub struct Mischief {
     seen: Mutex<(HashSet<String>, Tally)>,
-    trapped: SetOnce<Trapped>,
+    pub trapped: SetOnce<Trapped>,
 }
 
 impl Mischief {
@@ -50,10 +50,6 @@ impl Mischief {
         }
         tokio::time::sleep(LATENCY).await;
         fault
-    }
-
-    pub async fn trapped(&self) -> &Trapped {
-        self.trapped.wait().await
     }
 
     pub fn tally(&self) -> Tally {

@@ -58,15 +58,17 @@ impl Demo {
 
     /// Loads the season, prints what PostgreSQL then holds, and fails unless that is everything.
     pub async fn play(&mut self) -> Result<(), Error> {
-        let season = self.season;
-        say(format!("Syncing {season}. Some calls will fail, and a worker will be killed.\n"));
+        let Season { league, year } = self.season;
+        say(format!(
+            "Syncing league {league}, season {year}. Some calls will fail, and a worker will be killed.\n"
+        ));
         let started = Instant::now();
         let (synced, killing) = self.sync_and_kill_a_worker().await;
         let took = started.elapsed();
 
-        let mut database = PgConnection::connect(&self.deployment.database_url()).await?;
+        let mut database = PgConnection::connect(&self.deployment.postgres.url()).await?;
         let tables = report::count_rows(&mut database, &self.expected_rows).await?;
-        say(format!("\n{}\n", report::league_table(&mut database, season).await?));
+        say(format!("\n{}\n", report::league_table(&mut database, self.season).await?));
         say(format!("{}\n", report::summary(&tables)));
         say(report::runs(&mut database).await?);
         let tally = self.mischief.tally();
@@ -98,11 +100,10 @@ impl Demo {
 
         let call = tokio::select! {
             synced = &mut sync => return (synced, None),
-            call = self.mischief.trapped() => call,
+            call = self.mischief.trapped.wait() => call,
         };
-        let killing = workers
-            .kill(&call.key)
-            .await
+        let killed = workers.remove(&call.key).map(|worker| worker.id());
+        let killing = killed
             .map(|id| format!("Worker {id} got kill -9 while it waited for {}.", call.target));
         (sync.await, killing)
     }

@@ -14,7 +14,7 @@ use crate::shares::Holdings;
 const CLAIMS: usize = usize::MAX;
 
 pub struct Slots {
-    capacity: usize,
+    pub capacity: usize,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -32,10 +32,6 @@ impl Slots {
         let holdings = Holdings::new(capacity, capacity / 4);
         let state = State { holdings, used: vec![0; providers], waiting: HashSet::new() };
         Self { capacity, state: Mutex::new(state), changed: Notify::new() }
-    }
-
-    pub fn capacity(&self) -> usize {
-        self.capacity
     }
 
     pub fn in_use(&self) -> usize {

@@ -32,7 +32,7 @@ pub struct Request {
     /// Whether this is the one repeat with new credentials.
     pub(super) reauthorized: bool,
     /// Whether a redirect that led here may have meant that the request was carried out.
-    pub(super) acknowledged: bool,
+    pub(crate) acknowledged: bool,
     /// For the description.
     pub(super) redactor: Redactor,
 }
@@ -85,11 +85,6 @@ impl Request {
     /// Sets `Idempotency-Key`, unless a header does. It is also a signed request's `webhook-id`.
     pub fn set_idempotency_key(&mut self, key: &str) {
         self.idempotency_key = Some(key.to_owned());
-    }
-
-    #[doc(hidden)]
-    pub fn is_acknowledged(&self) -> bool {
-        self.acknowledged
     }
 
     /// Such as `GET /players?team=33`: short, and without credentials.

@@ -206,7 +206,7 @@ impl<'a> Calls<'a> {
                     call.leads_on = true;
                     call.close(None);
                     self.ledger.books().uncertain |=
-                        self.task.kind == Kind::Action && next.is_acknowledged();
+                        self.task.kind == Kind::Action && next.acknowledged;
                     request = next;
                 }
                 // We kept the provider waiting, so this try is not spent. The next waits first.
