@@ -25,7 +25,7 @@ pub struct Address {
     pub login: RedisConnectionInfo,
     pub sentinel_login: RedisConnectionInfo,
     tls: bool,
-    root_cert: Option<Vec<u8>>,
+    pub certificates: Option<TlsCertificates>,
 }
 
 fn invalid(problem: impl Into<String>) -> RedisError {
@@ -86,7 +86,7 @@ impl Address {
             login = login.set_password(decode(password));
         }
 
-        let mut root_cert = None;
+        let mut certificates = None;
         for option in query.split('&').filter(|option| !option.is_empty()) {
             match option.split_once('=').map(|(name, value)| (name, decode(value))) {
                 Some(("sentinel_username", user)) => {
@@ -99,10 +99,9 @@ impl Address {
                     return Err(invalid("sslrootcert needs rediss"));
                 }
                 Some(("sslrootcert", path)) => {
-                    let read = std::fs::read(&path);
-                    root_cert = Some(
-                        read.map_err(|error| invalid(format!("cannot read {path}: {error}")))?,
-                    );
+                    let unreadable = |error| invalid(format!("cannot read {path}: {error}"));
+                    let root_cert = Some(std::fs::read(&path).map_err(unreadable)?);
+                    certificates = Some(TlsCertificates { client_tls: None, root_cert });
                 }
                 _ => {
                     return Err(invalid(
@@ -111,17 +110,11 @@ impl Address {
                 }
             }
         }
-        Ok(Self { topology, nodes, login, sentinel_login, tls: protocol == "rediss", root_cert })
+        Ok(Self { topology, nodes, login, sentinel_login, tls: protocol == "rediss", certificates })
     }
 
     pub fn tcp() -> TcpSettings {
         TcpSettings::default().set_nodelay(true)
-    }
-
-    pub fn certificates(&self) -> Option<TlsCertificates> {
-        self.root_cert
-            .clone()
-            .map(|root| TlsCertificates { client_tls: None, root_cert: Some(root) })
     }
 
     pub fn info(
@@ -141,7 +134,7 @@ impl Address {
     }
 
     pub fn client(&self, node: &Node, login: &RedisConnectionInfo) -> redis::RedisResult<Client> {
-        match self.certificates() {
+        match self.certificates.clone() {
             Some(certificates) => Client::build_with_tls(self.info(node, login)?, certificates),
             None => Client::open(self.info(node, login)?),
         }

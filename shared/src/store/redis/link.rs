@@ -306,7 +306,7 @@ impl Link {
             .connection_timeout(self.timeout / 3)
             .response_timeout(self.timeout)
             .tcp_settings(Address::tcp());
-        if let Some(certificates) = address.certificates() {
+        if let Some(certificates) = address.certificates.clone() {
             builder = builder.certs(certificates);
         }
         let client = builder.build()?;

@@ -14,7 +14,6 @@ mod link;
 mod queue;
 mod reads;
 mod script;
-mod settings;
 mod wakes;
 
 pub use budget::{Admission, Ask, Budget, CallReport, Heard, QueueDepth, Snapshot, Spent};
