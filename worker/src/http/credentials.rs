@@ -44,17 +44,17 @@ impl Credentials {
         this.hide_address(&provider.url);
 
         for (name, secret) in &provider.headers {
-            this.redactor.add_variables(&format!("headers.{name}"), [secret]);
+            this.redactor.add_variables(&format!("headers.{name}"), [secret.parts()]);
             this.set_header(name, &reveal(secret)?)?;
         }
         for (name, secret) in &provider.query {
-            this.redactor.add_variables(&format!("query.{name}"), [secret]);
+            this.redactor.add_variables(&format!("query.{name}"), [secret.parts()]);
             this.query.push((name.clone(), reveal(secret)?));
         }
         for (name, value) in &this.query {
             this.redactor.add_field(name, value);
         }
-        this.redactor.add_variables("sign", &provider.sign);
+        this.redactor.add_variables("sign", provider.sign.as_ref().map(Secret::parts));
         if let Some(oauth) = &provider.oauth {
             this.redactor.add("client_secret", &reveal(&oauth.client_secret)?);
         }

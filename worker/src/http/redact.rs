@@ -4,10 +4,7 @@ use std::{cmp::Reverse, ops::Range};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use syncfleet_shared::{
-    config::Task,
-    value::template::{Variable, url_escaped},
-};
+use syncfleet_shared::{config::Task, value::template::url_escaped};
 
 pub const REDACTED: &str = "[redacted]";
 
@@ -57,19 +54,15 @@ fn strip_byte(text: &[u8], byte: u8) -> Option<&[u8]> {
 impl Redactor {
     pub fn add_task(&mut self, task: &Task) {
         if let Some(spec) = task.request() {
-            self.add_variables("task", spec.secrets().iter().map(|secret| &**secret));
+            self.add_variables("task", spec.secrets().iter().map(|secret| secret.parts()));
         }
     }
 
     /// Adds what variables and files supply to these settings.
-    pub fn add_variables<'s, V: Variable + ?Sized + 's>(
-        &mut self,
-        label: &str,
-        all: impl IntoIterator<Item = &'s V>,
-    ) {
-        for (index, secret) in all.into_iter().enumerate() {
+    pub fn add_variables(&mut self, label: &str, all: impl IntoIterator<Item = Vec<String>>) {
+        for (index, parts) in all.into_iter().enumerate() {
             // Backwards, because a file's earlier value comes before its current one.
-            for (age, part) in secret.parts().iter().rev().enumerate() {
+            for (age, part) in parts.iter().rev().enumerate() {
                 self.add(&format!("{label}.{index}.{age}"), part);
             }
         }

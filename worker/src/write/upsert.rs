@@ -167,7 +167,7 @@ fn value<'r>(
             Cow::Borrowed(path.first(row).unwrap_or(&Value::Null))
         }
         Column::Path(path) => Cow::Owned(path.value(row)),
-        Column::Template(template) => Cow::Owned(template.render_with(context, "row", row)?),
+        Column::Template(template) => Cow::Owned(template.render_row(context, row)?),
     })
 }
 

@@ -14,7 +14,7 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
-use self::traces::variable;
+use self::traces::{FLUSH, variable};
 pub use self::{
     printable::printable,
     traces::{CallSpan, continue_trace},
@@ -50,7 +50,7 @@ pub fn init() -> Telemetry {
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.0.as_ref().map(traces::flush) {
+        if let Some(Err(error)) = self.0.as_ref().map(|it| it.shutdown_with_timeout(FLUSH)) {
             tracing::warn!(%error, "the last traces were not sent");
         }
     }

@@ -12,9 +12,7 @@ use opentelemetry::{
     trace::{Status, TracerProvider},
 };
 use opentelemetry_otlp::SpanExporter;
-use opentelemetry_sdk::{
-    Resource, error::OTelSdkResult, propagation::TraceContextPropagator, trace::SdkTracerProvider,
-};
+use opentelemetry_sdk::{Resource, propagation::TraceContextPropagator, trace::SdkTracerProvider};
 use tracing::{Level, Metadata, Span, Subscriber};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
@@ -22,7 +20,7 @@ use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
 use crate::model::failure::Failure;
 
 /// A collector that is down delays the exit by this much.
-const FLUSH: Duration = Duration::from_secs(3);
+pub(super) const FLUSH: Duration = Duration::from_secs(3);
 
 static ON: AtomicBool = AtomicBool::new(false);
 
@@ -75,10 +73,6 @@ where
         .with_target(false)
         .with_tracked_inactivity(false)
         .with_filter(filter_fn(wanted))
-}
-
-pub(super) fn flush(provider: &SdkTracerProvider) -> OTelSdkResult {
-    provider.shutdown_with_timeout(FLUSH)
 }
 
 /// Makes a span that has not been entered the child of a W3C `traceparent`, if that is valid.

@@ -26,8 +26,8 @@ use crate::{
     value::json,
 };
 
-/// One more name for a single rendering, such as `row`.
-type Extra<'a> = Option<(&'a str, &'a Value)>;
+/// What `row` stands for in a single rendering.
+type Row<'a> = Option<&'a Value>;
 
 /// What MiniJinja source needs in order to run.
 struct Inputs {
@@ -37,11 +37,11 @@ struct Inputs {
 }
 
 impl Inputs {
-    fn gather(&self, context: &Context, extra: Extra) -> Result<Jinja, Failure> {
+    fn gather(&self, context: &Context, row: Row) -> Result<Jinja, Failure> {
         let mut pairs = Vec::with_capacity(self.names.len() + self.variables.len());
         for name in &self.names {
-            let value = match extra {
-                Some((extra, value)) if extra == name => Some(bridge::lend(&value.clone().into())),
+            let value = match row {
+                Some(value) if name == "row" => Some(bridge::lend(&value.clone().into())),
                 _ => context.lend(name),
             };
             pairs.extend(value.map(|value| (name, value)));
@@ -134,11 +134,6 @@ impl Template {
         }
     }
 
-    /// Like [`text`](Self::text), but a template that is one expression keeps its type.
-    pub fn value(&self, context: &Context) -> Result<Value, Failure> {
-        self.evaluate(context, None)
-    }
-
     /// Renders a URL's path. Each value is escaped, and none can empty or climb out of its segment.
     pub fn path(&self, context: &Context) -> Result<String, Failure> {
         let Some(compiled) = &self.compiled else { return Ok(self.text.clone()) };
@@ -153,36 +148,34 @@ impl Template {
         Ok(marked.replace(VALUE_MARK, ""))
     }
 
-    fn evaluate(&self, context: &Context, extra: Extra) -> Result<Value, Failure> {
+    /// Like [`text`](Self::text), but a template that is one expression keeps its type.
+    fn value(&self, context: &Context, row: Row) -> Result<Value, Failure> {
         let Some(compiled) = &self.compiled else { return Ok(self.text.as_str().into()) };
-        if let Some(value) = compiled.look_up(context, extra) {
+        if let Some(value) = compiled.look_up(context, row) {
             return Ok(value.clone());
         }
         let Some(expression) = &compiled.expression else {
-            return Ok(compiled.render(AS_TEXT, context, extra)?.replace('\0', "\u{fffd}").into());
+            return Ok(compiled.render(AS_TEXT, context, row)?.replace('\0', "\u{fffd}").into());
         };
-        match expression.eval(compiled.inputs.gather(context, extra)?) {
+        match expression.eval(compiled.inputs.gather(context, row)?) {
             Ok(value) if !value.is_undefined() => {
                 bridge::to_json(&value).map_err(|error| compiled.failure(&error))
             }
             // Rendering names the fault, or succeeds for an `if` with no `else`.
-            _ => compiled.render(AS_TEXT, context, extra).map(|_| Value::Null),
+            _ => compiled.render(AS_TEXT, context, row).map(|_| Value::Null),
         }
     }
 }
 
 impl Compiled {
-    fn look_up<'a>(&self, context: &'a Context, extra: Extra<'a>) -> Option<&'a Value> {
+    fn look_up<'a>(&self, context: &'a Context, row: Row<'a>) -> Option<&'a Value> {
         let (name, steps) = self.lookup.as_ref()?.split_first()?;
-        let root = match extra {
-            Some((extra, value)) if extra == name => value,
-            _ => context.get(name)?,
-        };
+        let root = row.filter(|_| name == "row").or_else(|| context.get(name))?;
         steps.iter().try_fold(root, |value, step| value.get(step))
     }
 
-    fn render(&self, mode: &str, context: &Context, extra: Extra) -> Result<String, Failure> {
-        let inputs = self.inputs.gather(context, extra)?;
+    fn render(&self, mode: &str, context: &Context, row: Row) -> Result<String, Failure> {
+        let inputs = self.inputs.gather(context, row)?;
         let rendered = self.environment.get_template(mode).and_then(|found| found.render(inputs));
         rendered.map_err(|error| self.failure(&error))
     }
@@ -218,13 +211,8 @@ impl JsonTemplate {
         self.evaluate(context, None)
     }
 
-    pub fn render_with(
-        &self,
-        context: &Context,
-        name: &str,
-        value: &Value,
-    ) -> Result<Value, Failure> {
-        self.evaluate(context, Some((name, value)))
+    pub fn render_row(&self, context: &Context, row: &Value) -> Result<Value, Failure> {
+        self.evaluate(context, Some(row))
     }
 
     pub fn uses(&self, name: &str) -> bool {
@@ -242,14 +230,14 @@ impl JsonTemplate {
         }
     }
 
-    fn evaluate(&self, context: &Context, extra: Extra) -> Result<Value, Failure> {
+    fn evaluate(&self, context: &Context, row: Row) -> Result<Value, Failure> {
         match self {
             Self::Literal(value) => Ok(value.clone()),
-            Self::Template(template) => template.evaluate(context, extra),
-            Self::Array(items) => items.iter().map(|item| item.evaluate(context, extra)).collect(),
+            Self::Template(template) => template.value(context, row),
+            Self::Array(items) => items.iter().map(|item| item.evaluate(context, row)).collect(),
             Self::Object(fields) => fields
                 .iter()
-                .map(|(name, field)| Ok((name.clone(), field.evaluate(context, extra)?)))
+                .map(|(name, field)| Ok((name.clone(), field.evaluate(context, row)?)))
                 .collect(),
         }
     }

@@ -25,7 +25,7 @@ fn one_expression_keeps_its_type() {
         ("{{ n }} }}", json!("7 }}")),
         ("plain\n", json!("plain\n")),
     ] {
-        assert_eq!(template(source).value(&context), Ok(expected), "{source}");
+        assert_eq!(template(source).value(&context, None), Ok(expected), "{source}");
     }
 }
 
@@ -44,7 +44,11 @@ fn long_numbers_pass_through_exactly() {
     let list = "[18446744073709551616,0.12345678901234567890123]";
     let context = context(&format!(r#"{{"n": {list}}}"#));
     for source in ["[{{ n | join(',') }}]", "{{ [n[0], n[1]] }}", "{{ n | tojson }}", "{{ n }}"] {
-        assert_eq!(json::to_text(&template(source).value(&context).unwrap()), list, "{source}");
+        assert_eq!(
+            json::to_text(&template(source).value(&context, None).unwrap()),
+            list,
+            "{source}"
+        );
     }
 }
 
@@ -68,7 +72,7 @@ fn a_number_that_is_passed_on_keeps_its_spelling() {
             "{{ a > b }} a > b a > ' b",
         ),
     ] {
-        let value = template(source).value(&context(SPELLED)).unwrap();
+        let value = template(source).value(&context(SPELLED), None).unwrap();
         assert_eq!(json::to_text(&value), expected, "{source}");
     }
 }
@@ -100,16 +104,16 @@ fn unix_time_takes_the_unit_that_it_is_told() {
     let context = context(r#"{"n": 157766400000, "text": "-1.5", "no": null}"#);
     let all = "{{ [n | unix_time('ms'), text | unix_time('s'), no | unix_time('s')] }}";
     assert_eq!(
-        template(all).value(&context),
+        template(all).value(&context, None),
         Ok(json!(["1975-01-01T00:00:00Z", "1969-12-31T23:59:58.5Z", null]))
     );
-    assert!(template("{{ n | unix_time('days') }}").value(&context).is_err());
+    assert!(template("{{ n | unix_time('days') }}").value(&context, None).is_err());
 }
 
 #[test]
 fn an_unknown_name_fails_without_quoting_the_text_around_it() {
     for source in ["{{ gone }}", "hunter2 {{ gone }}", "{{ gone.deeper }}", "{{ gone + 1 }}"] {
-        let failure = template(source).value(&context("{}")).unwrap_err();
+        let failure = template(source).value(&context("{}"), None).unwrap_err();
         assert_eq!(failure.category, Category::Request);
         assert!(failure.message.contains("{{ gone"), "{failure}");
         assert!(!failure.message.contains("hunter2"), "{failure}");
@@ -142,8 +146,7 @@ fn a_set_name_wins_over_a_param_and_a_row_over_both() {
     let mut context = context(r#"{"page": 1, "row": 2}"#);
     context.set("page", 5);
     let row = json!({"id": 9});
-    let of_row =
-        |source| JsonTemplate::Template(template(source)).render_with(&context, "row", &row);
+    let of_row = |source| JsonTemplate::Template(template(source)).render_row(&context, &row);
     let all = of_row("{{ [page, params.page, row.id] }}");
     assert_eq!(all, Ok(json!([5, 1, 9])));
     assert_eq!(of_row("{{ row.id }}"), Ok(json!(9)));
