@@ -121,7 +121,7 @@ impl Trial<'_> {
 
     fn preview(&mut self) -> Result<Preview, Error> {
         let mut request = self.request(&Position::default())?;
-        request.set_idempotency_key(IDEMPOTENCY_KEY);
+        request.idempotency_key = Some(IDEMPOTENCY_KEY.into());
         self.caller.preview(self.task, &request).map_err(|failure| Error::usage(failure.message))
     }
 

@@ -145,6 +145,11 @@ pub fn clipped(text: &str, most_bytes: usize) -> Cow<'_, str> {
     }
 }
 
+/// A request that is wrong, or cannot be made.
+pub fn refusal(message: impl Into<String>) -> Failure {
+    Failure::new(Category::Request, message)
+}
+
 impl Failure {
     /// A failure with no status and no wait. A long message is cut short.
     pub fn new(category: Category, message: impl Into<String>) -> Self {

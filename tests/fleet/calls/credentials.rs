@@ -176,7 +176,7 @@ async fn a_signature_covers_the_idempotency_key_the_time_and_the_body_as_sent() 
     let task = format!("path = '/'\njson = {{ a = 'é' }}\nsign = 'whsec_{secret}'");
     let client = Client::action(provider.url(), "", &task);
     let mut request = client.request(&json!({}), &Position::default()).unwrap();
-    request.set_idempotency_key("run-7");
+    request.idempotency_key = Some("run-7".into());
 
     client.send(request).await.unwrap();
 
@@ -196,7 +196,7 @@ async fn an_idempotency_key_in_the_headers_wins_and_names_the_webhook() {
     let task = "path = '/'\nheaders = { Idempotency-Key = 'mine' }\nsign = 'whsec_a2V5'";
     let client = Client::action(provider.url(), "", task);
     let mut request = client.request(&json!({}), &Position::default()).unwrap();
-    request.set_idempotency_key("run-7");
+    request.idempotency_key = Some("run-7".into());
 
     client.send(request).await.unwrap();
 

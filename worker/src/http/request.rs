@@ -27,7 +27,8 @@ pub struct Request {
     pub(super) link: Option<Masked>,
     pub(super) headers: Vec<(String, String)>,
     pub(super) body: Option<Payload>,
-    pub(super) idempotency_key: Option<String>,
+    /// Sent as `Idempotency-Key`, unless a header sets that, and as a signed request's `webhook-id`.
+    pub idempotency_key: Option<String>,
     pub(super) redirects: u8,
     /// Whether this is the one repeat with new credentials.
     pub(super) reauthorized: bool,
@@ -80,11 +81,6 @@ impl Request {
     pub fn json(mut self, body: &Value) -> Self {
         self.body = Some(Payload { content_type: "application/json", text: json::to_json(body) });
         self
-    }
-
-    /// Sets `Idempotency-Key`, unless a header does. It is also a signed request's `webhook-id`.
-    pub fn set_idempotency_key(&mut self, key: &str) {
-        self.idempotency_key = Some(key.to_owned());
     }
 
     /// Such as `GET /players?team=33`: short, and without credentials.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 use syncfleet_shared::{
     config::Config,
-    model::failure::{Category, Failure},
+    model::failure::{Failure, refusal},
     store::postgres::{Tx, commit},
     user_sql::Sql,
     value::{
@@ -103,8 +103,4 @@ pub async fn insert_parts(
         commit::insert_parts(tx, input.run_id(), &keys, &batch).await?;
     }
     inherited::for_parts(tx, input, &parts.lines, &config.hash).await
-}
-
-fn refusal(message: String) -> Failure {
-    Failure::new(Category::Request, message)
 }

@@ -132,7 +132,7 @@ impl Job {
         let keyed = || {
             let mut request = request.clone();
             if self.attempt.input.task.kind == Kind::Action {
-                request.set_idempotency_key(&self.idempotency_key());
+                request.idempotency_key = Some(self.idempotency_key());
             }
             Ok(request)
         };

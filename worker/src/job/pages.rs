@@ -138,7 +138,7 @@ impl Pages<'_> {
                 context.to_mut().set("idempotency_key", key.as_str());
             }
             let mut request = Request::render(task, spec, &context, position)?;
-            request.set_idempotency_key(&key);
+            request.idempotency_key = Some(key);
             Ok(request)
         };
         self.calls.call(request).await

@@ -57,7 +57,8 @@ impl Redis {
     }
 
     pub(crate) fn apart(&self) -> Self {
-        Self { link: Arc::new(self.link.apart()), restored: Arc::default(), ..self.clone() }
+        let link = Link::new(self.link.address.clone(), self.link.timeout, self.health.clone());
+        Self { link: Arc::new(link), restored: Arc::default(), ..self.clone() }
     }
 
     /// The time by the clock that a provider's holds and quota windows go by.

@@ -92,10 +92,6 @@ impl Link {
         }
     }
 
-    pub fn apart(&self) -> Self {
-        Self::new(self.address.clone(), self.timeout, self.health.clone())
-    }
-
     /// After an error, the command may or may not have run. It may also have run twice: servers
     /// close idle connections, so one that turns out closed is replaced and the command sent again.
     pub async fn query<T: FromRedisValue>(

@@ -22,7 +22,7 @@ use minijinja::{Environment, Expression, Value as Jinja};
 use serde_json::Value;
 
 use crate::{
-    model::failure::{Category, Failure},
+    model::failure::{Failure, refusal},
     value::json,
 };
 
@@ -47,7 +47,7 @@ impl Inputs {
             pairs.extend(value.map(|value| (name, value)));
         }
         for variable in &self.variables {
-            pairs.push((&variable.name, variable.value().map_err(failure)?));
+            pairs.push((&variable.name, variable.value().map_err(refusal)?));
         }
         Ok(Jinja::from_pairs(pairs))
     }
@@ -142,7 +142,7 @@ impl Template {
         for segment in segments.filter(|segment| segment.contains(VALUE_MARK)) {
             let segment = segment.replace(VALUE_MARK, "");
             if matches!(&*segment, "" | "." | "..") {
-                return Err(failure(format!("a value makes a segment of the path \"{segment}\"")));
+                return Err(refusal(format!("a value makes a segment of the path \"{segment}\"")));
             }
         }
         Ok(marked.replace(VALUE_MARK, ""))
@@ -187,7 +187,7 @@ impl Compiled {
         let start = code[..at].rfind("{{").max(code[..at].rfind("{%")).unwrap_or(at);
         let end = ["}}", "%}"].iter().filter_map(|close| code[start..].find(close)).min();
         let tag = end.map_or("a template", |end| &code[start..start + end + 2]);
-        failure(format!("cannot render {}: {}", operands::unmarked(tag), describe(error)))
+        refusal(format!("cannot render {}: {}", operands::unmarked(tag), describe(error)))
     }
 }
 
@@ -278,7 +278,7 @@ impl Condition {
     pub fn holds(&self, context: &Context) -> Result<bool, Failure> {
         let (inputs, expression) = &*self.0;
         let value = expression.eval(inputs.gather(context, None)?).map_err(|error| {
-            failure(format!("cannot evaluate the rule `{}`: {}", inputs.code, describe(error)))
+            refusal(format!("cannot evaluate the rule `{}`: {}", inputs.code, describe(error)))
         })?;
         Ok(value.is_true())
     }
@@ -296,8 +296,4 @@ fn describe(error: impl std::borrow::Borrow<minijinja::Error>) -> String {
         Some(detail) => format!("{}: {detail}", error.kind()),
         None => error.kind().to_string(),
     }
-}
-
-fn failure(message: String) -> Failure {
-    Failure::new(Category::Request, message)
 }
