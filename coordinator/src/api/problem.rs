@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use axum::{
     Extension, Json,
-    http::{HeaderValue, StatusCode, header},
+    http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
 use serde::Serialize;
@@ -83,18 +83,14 @@ impl Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = self.status();
-        // The extension lets the dashboard make a page of it.
-        let (headers, itself) = ([(header::CONTENT_TYPE, MEDIA_TYPE)], Extension(self.clone()));
-        let mut response = (status, headers, itself, Json(self)).into_response();
         let advice = match status {
-            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "1")]),
             _ => None,
         };
-        response
-            .headers_mut()
-            .extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
-        response
+        // The extension lets the dashboard make a page of it.
+        let (headers, itself) = ([(header::CONTENT_TYPE, MEDIA_TYPE)], Extension(self.clone()));
+        (status, headers, advice, itself, Json(self)).into_response()
     }
 }
 

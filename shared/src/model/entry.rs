@@ -1,7 +1,5 @@
 //! A job's entry in Redis, and the readable member that stands for it there.
 
-use std::fmt::Write;
-
 use serde::Deserialize;
 
 /// What a job does for its run.
@@ -43,21 +41,19 @@ impl Entry {
     ///
     /// Ids are padded because Redis orders equal due times as text, and the oldest goes first.
     pub fn member(&self) -> String {
-        let mut member = match &self.scope {
+        let run = match &self.scope {
             Some(scope) => format!("run={:09} scope={scope}", self.run),
             None => format!("run={:09} task={}", self.run, self.task),
         };
         let key = self.key.as_deref().unwrap_or_default();
-        // Writing to a string cannot fail.
-        let _ = match (self.role, &self.lock) {
-            (Role::Run, None) => Ok(()),
-            (Role::Run, Some(lock)) => write!(member, " lock={lock}"),
-            (Role::Part, _) => write!(member, " job={:09} key={key}", self.job),
+        match (self.role, &self.lock) {
+            (Role::Run, None) => run,
+            (Role::Run, Some(lock)) => format!("{run} lock={lock}"),
+            (Role::Part, _) => format!("{run} job={:09} key={key}", self.job),
             (Role::OnSuccess | Role::OnFailure, _) => {
-                write!(member, " job={:09} step={key}", self.job)
+                format!("{run} job={:09} step={key}", self.job)
             }
-        };
-        member
+        }
     }
 }
 

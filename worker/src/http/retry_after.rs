@@ -37,10 +37,7 @@ fn read(text: &str, now: SystemTime) -> Option<Duration> {
         let is_instant = wait.abs_diff(epoch_age) < YEAR;
         return if is_instant { wait.checked_sub(epoch_age) } else { Some(wait) };
     }
-    let rfc_3339 = || {
-        let millis = text.parse::<jiff::Timestamp>().ok()?.as_millisecond();
-        UNIX_EPOCH.checked_add(Duration::from_millis(millis.try_into().ok()?))
-    };
+    let rfc_3339 = || text.parse::<jiff::Timestamp>().ok()?.try_into().ok();
     match httpdate::parse_http_date(text).ok().or_else(rfc_3339) {
         Some(instant) => instant.duration_since(now).ok(),
         None if text.starts_with(|first: char| first.is_ascii_digit()) => parse_duration(text).ok(),
