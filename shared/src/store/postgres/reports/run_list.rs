@@ -49,7 +49,21 @@ fn ids(filter: &RunFilter, condition: &str, below: &str, limit: &str) -> String 
             sorted("outcome is null and not routed"),
         ]
     };
-    let finished = || by("task", "$1", &format!("outcome is not null and {state}"));
+    let finished = || {
+        match filter {
+        // Only an equality lets the walk end at the lowest id that `since` allows.
+        RunFilter { since: Some(_), .. } => {
+            by("task", "$1", &format!("outcome is not null and {state} and task = any(array[$1])"))
+        }
+        // Told the plain truth about a search, the planner reads a large task in parallel.
+        _ if filter.search.is_some() || !filter.param.is_empty() => format!(
+            "select id from syncfleet.jobs job
+             where run_id is null and task = $1 and outcome is not null and {state} and {condition} and id < {below}
+             order by id desc limit {limit}"
+        ),
+        _ => by("task", "$1", &format!("outcome is not null and {state}")),
+    }
+    };
     let ended = |state: RunState| by("outcome", &format!("'{state}'"), "outcome <> 'succeeded'");
     let sources = match (filter.state, &filter.task, &filter.scope) {
         _ if filter.idempotency_key.is_some() => vec![sorted("true")],

@@ -149,7 +149,7 @@ pub async fn scopes(
     let stored = format!(
         "syncfleet.scopes stored where {named} and {status} and ($5::jsonb is null or $5 ? task and (
              {FAILING} or {HAS_OUTCOME}
-             and coalesce(last_success_at, '-infinity') < now() - ($5 -> task)::float8 * interval '1 second'))"
+             and coalesce(last_success_at, '-infinity') < now() - ($5 -> task)::bigint * interval '1 millisecond'))"
     );
     let may_be_new =
         !filter.troubled && filter.status.is_none_or(|it| it == SyncStatus::NeverSynced);
@@ -189,9 +189,9 @@ pub async fn scopes(
     read::page(postgres, query, filter.limit, |sync: &SyncScope| sync.scope.clone()).await
 }
 
-/// Each task's, in seconds.
+/// Each task's, in milliseconds, which PostgreSQL reads far faster than fractions.
 fn stale_after(config: &Config) -> serde_json::Value {
-    config.tasks.values().map(|task| (&task.name, task.stale_after.as_secs_f64())).collect()
+    config.tasks.values().map(|task| (&task.name, task.stale_after.as_millis() as u64)).collect()
 }
 
 /// The scopes to show before they have run: those that a schedule is sure to start, and for a sync
