@@ -119,7 +119,7 @@ async fn trouble_first(
     let filter = SyncFilter { troubled: true, worst_first: true, limit: MOST_ROWS, ..filter };
     let troubled = reports::syncs(stores, &filter).await?;
     let summary = format!(
-        "{most} of {} are shown, and {} need attention. For the rest, add --all or --task NAME.",
+        "{}, {} in trouble. These are the first {most}: --all lists the rest, and --task NAME picks a sync.",
         syncs.total().of("scope"),
         troubled.total()
     );

@@ -116,7 +116,7 @@ async fn status_of_twenty_thousand_scopes_is_short_with_trouble_first_and_can_sh
 
     let short = fleet.cli(&["status"]).await.ok();
     let short = short
-        .says("20 of 20,001 scopes are shown, and 3 need attention")
+        .says("20,001 scopes, 3 in trouble. These are the first 20")
         .says("and 5 more, with --all");
     let lines = Vec::from_iter(short.stdout.lines());
     let first = Vec::from_iter(lines[1..4].iter().filter_map(|line| line.split(' ').next()));
