@@ -272,9 +272,11 @@ function show(page) {
 }
 
 async function keepLive() {
+  // A search may keep several of the database's cores busy.
+  const rest = new URLSearchParams(location.search).get("search") ? 25 : 5;
   for (let took = 0; ; ) {
     // A page that is slow to make is asked for less often.
-    const pause = Math.min(Math.max(INTERVAL_MS, 5 * took), PATIENCE_MS);
+    const pause = Math.min(Math.max(INTERVAL_MS, rest * took), PATIENCE_MS);
     await new Promise((wake) => setTimeout(wake, pause));
     const began = performance.now();
     if (!document.hidden && !stopped) await update(false);
