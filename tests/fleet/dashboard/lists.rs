@@ -112,3 +112,54 @@ async fn every_list_has_a_total_a_filter_and_pages() {
     };
     browser.at_each_width(check).await;
 }
+
+#[tokio::test]
+async fn unknown_pairs_are_all_listed_and_can_be_dismissed_when_no_retry_will_do() {
+    let fleet = fleet(&Provider::ok().await).await;
+    let pairs = "
+        select syncfleet.offer('party', 'group' || n, side, side || n), syncfleet.match_group('party', 'group' || n, '{owner,member}', 'send', '{owner}', 1)
+        from generate_series(1, 60) n, unnest('{owner,member}'::text[]) side order by n;
+        update syncfleet.jobs set uncertain = true, has_on_failure = false;
+        select syncfleet.finish_run(id, 'failed', syncfleet.failure('timeout', 'no reply')) from syncfleet.jobs;
+        select syncfleet.offer('party', 'group60', 'member', 'member60')";
+    fleet.execute(pairs).await;
+    let coordinator = fleet.coordinator().await;
+    let url = coordinator.url().await;
+    let mut browser = sign_in(&coordinator, "/").await;
+    let unknown = async || fleet.count("syncfleet.pairs where uncertain").await;
+
+    let check = async |browser: &mut Chromium| {
+        fleet.execute("update syncfleet.pairs set uncertain = true").await;
+        browser.open(&format!("{url}/offers")).await;
+        browser.until_it_says("#uncertain h2", "60 pairs").await;
+        browser.click("#uncertain a", "Next page").await;
+        browser.until("document.getElementById('pair-1')").await;
+        browser.back().await;
+
+        browser
+            .until_it_says("#pair-60", "Its member has offered again, so it cannot be retried")
+            .await;
+        browser.fits("unknown-pairs").await;
+        browser.double_click("#pair-60 button", "Dismiss").await;
+        browser.until_it_says("#toast", "Dismissed 1 pair.").await;
+        assert_eq!((unknown().await, browser.questions.len()), (59, 1));
+        browser.double_click("#pair-59 button", "Dismiss").await;
+        assert_eq!((unknown().await, browser.questions.len()), (58, 2));
+
+        search(browser, "member=member1").await;
+        browser.click("button", "Dismiss these 11").await;
+        browser.until_it_says("#toast", "Dismissed 11 pairs.").await;
+        assert_eq!(unknown().await, 47);
+    };
+    browser.at_each_width(check).await;
+
+    let pairs = format!("{url}/v1/unknown-pairs");
+    let dismiss = async || answer(http().delete(format!("{pairs}/2")).bearer_auth(TOKEN)).await.0;
+    assert_eq!((dismiss().await, dismiss().await), (204, 404));
+    let list = http().get(format!("{pairs}?limit=1")).bearer_auth(READ_TOKEN).send().await;
+    let list: Value = list.unwrap().json().await.unwrap();
+    assert_eq!((&list["total"], &list["items"][0]["run_id"]), (&json!(46), &json!(58)));
+    let audited = "syncfleet.audit where (operation, name, run_id) = ('dismiss', 'party', 2)";
+    assert_eq!(fleet.count(audited).await, 1);
+    assert_eq!(fleet.count("syncfleet.offers where state = 'open'").await, 1);
+}
