@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     StoreError, Stores,
     config::{Config, DEFAULT_PROVIDER, Task},
-    store::postgres::{audit, cancel, pauses, retired},
+    store::postgres::{audit, cancel, locks::Tries, pauses, retired},
     value::{json, scope},
 };
 
@@ -38,10 +38,22 @@ pub(super) async fn resume(stores: &Stores, task: &str, actor: &str) -> Result<b
 
 /// Its provider is not recorded, and may be gone from the config too, so each is tried.
 async fn take_out(stores: &Stores, task: &str) -> Result<usize, StoreError> {
-    while let swept @ [_, ..] = &cancel::sweep(&stores.postgres).await?[..] {
-        stores.announce_jobs(swept).await;
-    }
-    let (seen, mut removed) = (retired::traces(&stores.postgres, task).await?.providers, 0);
+    let (mut tries, mut removed) = (Tries::new(&stores.postgres), 0);
+    let seen = loop {
+        let traces = retired::traces(&stores.postgres, task).await?;
+        if !traces.is_unswept {
+            break traces.providers;
+        }
+        // A coordinator may be sweeping the same run.
+        match &cancel::sweep(&stores.postgres).await?[..] {
+            [] if !tries.again().await => break traces.providers,
+            [] => {}
+            swept => {
+                stores.announce_jobs(swept).await;
+                tries = Tries::new(&stores.postgres);
+            }
+        }
+    };
     for provider in providers(&stores.config, &seen) {
         let snapshot = stores.redis.inspect(provider, &[task]).await?;
         if snapshot.leases + snapshot.queued() > 0 {

@@ -115,6 +115,14 @@ async fn nothing_is_left_of_a_removed_task_after_forget_and_cancel() {
     fleet.command(&["enqueue", "old_mail"]).stdin("{\"id\": 1}\n".repeat(1100)).output().await.ok();
     fleet.cli(&["run", "old_lines", "n=2", "--wait"]).await.ok();
     tokio::join!(worker.kill(), coordinator.kill());
+    // More parts than one transaction cancels.
+    let wide = fleet.run("old_lines", &["n=1500"]).await;
+    let fan_out = format!(
+        "update syncfleet.jobs set phase = 'parts' where id = {wide};
+         insert into syncfleet.jobs (run_id, role, task, origin, scope, turn, key)
+         select id, 'part', task, origin, scope, turn, 'id=' || n from syncfleet.jobs, generate_series(1, 1500) n where id = {wide}"
+    );
+    fleet.execute(&fan_out).await;
     fleet.run("old_lines", &["n=3"]).await;
     fleet.enqueue("old_orders", json!({ "id": 2 })).await;
     // The provider goes too, and the dead worker's leases run out.
@@ -134,7 +142,7 @@ async fn nothing_is_left_of_a_removed_task_after_forget_and_cancel() {
         .ok()
         .says("forgot old_lines:n=2 (watermarks: 2,");
     for (first, second) in
-        [("forget", "old_orders"), ("cancel", "old_mail"), ("cancel", "old_lines")]
+        [("forget", "old_orders"), ("cancel", "old_mail"), ("forget", "old_lines")]
     {
         let mut commands = [&["forget", second][..], &["cancel", "--task", second]];
         commands.sort_by_key(|command| command[0] != first);

@@ -126,3 +126,19 @@ async fn with_a_part_key_other_columns_may_change_and_nothing_is_fetched_again()
         output.exits(2).says("`each` has no column `name` for `part_key`; the choices are");
     }
 }
+
+#[tokio::test]
+async fn the_new_name_runs_an_on_failure_that_the_old_one_left() {
+    let config =
+        |name| format!("[sync.{name}]\non_failure = 'insert into failed values (:run_id)'\n");
+    let fleet =
+        Fleet::builder(&config("old")).setup("create table failed (run bigint)").start().await;
+    let run = fleet.run("old", &[]).await;
+    fleet.cli(&["cancel", &run.to_string()]).await.ok();
+
+    fleet.write("syncfleet.toml", &(config("new") + "renamed_from = 'old'"));
+    let _processes = tokio::join!(fleet.worker(), fleet.coordinator());
+
+    fleet.wait_for_count(&format!("failed where run = {run}"), 1).await;
+    eventually("Redis to be empty", async || leftovers(&fleet).await.is_empty()).await;
+}

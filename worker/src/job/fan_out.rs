@@ -81,6 +81,7 @@ pub async fn insert_parts(
     };
     each.for_each(tx.connection(), context, take).await?;
     parts.end_chunk()?;
+    inherited::for_parts(tx, input, &parts.lines, &config.hash).await?;
 
     let (task, mut seen) = (&input.task, HashMap::new());
     let mut lines = parts.lines.lines().peekable();
@@ -102,5 +103,5 @@ pub async fn insert_parts(
         }
         commit::insert_parts(tx, input.run_id(), &keys, &batch).await?;
     }
-    inherited::for_parts(tx, input, &parts.lines, &config.hash).await
+    Ok(())
 }

@@ -40,11 +40,11 @@ pub async fn runs(tx: &mut Tx, runs: &[i64]) -> Result<Vec<(i64, Vec<i64>)>> {
 
 /// Ends one batch of the waiting jobs of stopped runs, and returns them.
 pub async fn sweep(postgres: &Postgres) -> Result<Vec<i64>> {
-    // At random, so that a run with a locked part is not always first.
+    // At random, so that a run with a locked part is not always first. Its scope may have been forgotten.
     let sql = "
         select unnest(syncfleet.sweep_run(run_id, 1000)) from (
             select run_id from (select run_id from syncfleet.sweeps order by random() offset 0) sweep
-            where not exists (select from syncfleet.jobs where id = sweep.run_id and scope is not null)
+            where not exists (select from syncfleet.jobs join syncfleet.scopes using (scope) where id = sweep.run_id)
                or (select true from syncfleet.jobs run join syncfleet.scopes using (scope)
                    where run.id = sweep.run_id for no key update of scopes, run skip locked)
             limit 1

@@ -79,7 +79,7 @@ pub async fn blocked(postgres: &Postgres, jobs: &[i64]) -> Result<HashMap<i64, S
     let sql = "
         select id, coalesce(scope, id::text) from syncfleet.jobs job
         where id = any($1) and case
-            when scope is not null and not exists (
+            when exists (select from syncfleet.scopes where scope = job.scope offset 0) and not exists (
                 select from syncfleet.scopes where scope = job.scope for no key update skip locked) then true
             when run_id is not null and not exists (
                 select from syncfleet.jobs where id = job.run_id for no key update skip locked) then true

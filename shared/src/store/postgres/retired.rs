@@ -63,6 +63,8 @@ pub struct Traces {
     pub has_runs: bool,
     pub is_paused: bool,
     pub is_served: bool,
+    /// Whether a stopped run of it still has waiting jobs.
+    pub is_unswept: bool,
     /// Every provider that `migrate` has seen in a config.
     pub providers: Vec<String>,
 }
@@ -72,6 +74,7 @@ pub async fn traces(postgres: &Postgres, task: &str) -> Result<Traces> {
     let sql = "
         select exists (select from syncfleet.jobs where task = $1 and run_id is null and outcome is not null) as has_runs,
                exists (select from syncfleet.pauses where name = $1 and paused) as is_paused,
+               exists (select from syncfleet.sweeps join syncfleet.jobs on id = sweeps.run_id where task = $1) as is_unswept,
                syncfleet.is_served($1) as is_served, providers
         from syncfleet.settings";
     postgres.fetch_one(|| query!(sql, task)).await

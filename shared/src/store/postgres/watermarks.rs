@@ -37,21 +37,26 @@ pub async fn rekey(
     old_and_new: &[(String, String)],
     config_hash: &str,
 ) -> Result<()> {
+    // Key by key: a scope that the statistics do not know yet would get a quadratic plan.
     let sql = "
         with copied as (
             insert into syncfleet.watermarks
-            select distinct on (new_key) scope, new_key, value
-            from unnest($2::text[], $3::text[]) with ordinality moved (key, new_key, n) join syncfleet.watermarks using (key)
-            where scope = $1 order by new_key, n
-            on conflict do nothing
+            select $1, new_key, value from unnest($2::text[], $3::text[]) with ordinality moved (old_key, new_key, n),
+                lateral (select value from syncfleet.watermarks where scope = $1 and key = old_key offset 0) stored
+            order by n on conflict do nothing
         )
-        delete from syncfleet.watermarks where scope = $1 and key = any($2)
-          and not exists (select from syncfleet.jobs where scope = $1 and key = watermarks.key and outcome is null)
+        delete from syncfleet.watermarks where ctid = any(array(
+            select (select ctid from syncfleet.watermarks where scope = $1 and key = old_key) from (
+                select unnest($2) except select key from syncfleet.jobs where scope = $1 and outcome is null
+            ) unused (old_key)))
           and not exists (
               select from syncfleet.workers
               where expires_at > now() and config_hash <> $4 and split_part($1, ':', 1) = any(tasks))";
-    let (old, new) = (array(old_and_new, |it| &it.0), array(old_and_new, |it| &it.1));
-    tx.execute(query!(sql, scope, old, new, config_hash)).await
+    for batch in old_and_new.chunks(5000) {
+        let (old, new) = (array(batch, |it| &it.0), array(batch, |it| &it.1));
+        tx.execute(query!(sql, scope, old, new, config_hash)).await?;
+    }
+    Ok(())
 }
 
 /// Locks the scope, making it if need be. Returns an open run of it that ignores watermarks.
