@@ -55,6 +55,7 @@ async fn take_out(stores: &Stores, task: &str) -> Result<usize, StoreError> {
         }
     };
     for provider in providers(&stores.config, &seen) {
+        stores.redis.forget(provider, task).await?;
         let snapshot = stores.redis.inspect(provider, &[task]).await?;
         if snapshot.leases + snapshot.queued() > 0 {
             let work = || async {

@@ -130,6 +130,9 @@ async fn nothing_is_left_of_a_removed_task_after_forget_and_cancel() {
     fleet.execute("delete from syncfleet.workers").await;
     let lock = ["EXISTS", "syncfleet:{shop}:lock:900", "syncfleet:{shop}:lock:old_orders:id=900"];
     eventually("the leases to end", async || fleet.redis::<i64>(&lock).await == 0).await;
+    let probed =
+        ["HSET", "syncfleet:{shop}:budget", "last_probe", "run=000000002 scope=old_orders:id=500"];
+    fleet.redis::<()>(&probed).await;
     fleet.cli(&["status"]).await.ok().says("old_orders").says("old_mail");
 
     assert_eq!(

@@ -17,6 +17,7 @@ static RENEW: Script = script!(" flags=allow-oom", "renew", "locks");
 static SETTLE: Script = script!(" flags=allow-oom", "settle", "locks", "budget");
 static RECOVER: Script =
     script!(" flags=allow-oom", "recover", "ours", "locks", "expired", "budget");
+static FORGET: Script = script!(" flags=allow-oom", "forget");
 static LIST: Script = script!(" flags=no-writes", "list");
 static LOCATE: Script = script!(" flags=no-writes", "locate");
 
@@ -146,6 +147,11 @@ impl Redis {
     /// Queues one batch of the jobs whose lease has expired. Returns how many.
     pub async fn recover(&self, provider: &str) -> Result<usize, RedisError> {
         self.run_as_holder(&RECOVER, provider, |_| ()).await
+    }
+
+    /// For a task that was removed, whose jobs the breaker may still name.
+    pub async fn forget(&self, provider: &str, task: &str) -> Result<(), RedisError> {
+        self.run(&FORGET, provider, |command| _ = command.arg(task)).await
     }
 
     /// One batch of a task's waiting jobs, from this position in its queues on.

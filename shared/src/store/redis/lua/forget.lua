@@ -1,0 +1,9 @@
+-- Takes a removed task's jobs out of the breaker's memory.
+--
+-- ARGV: the task.
+-- Returns: nothing.
+for _, field in ipairs({'last_failure', 'last_probe'}) do
+  local job = if_typed(false, 'HGET', budget_key, field)
+  if job and task_of(job) == ARGV[1] then redis.call('HDEL', budget_key, field) end
+end
+return 0
