@@ -104,7 +104,12 @@ impl Scheduler {
     }
 
     /// Handles the instant that is due. `None` if another coordinator has it.
-    async fn on_time(&self, tx: &mut Tx, due: Timestamp) -> Result<Option<Option<Batch<'_>>>> {
+    async fn on_time(
+        &self,
+        tx: &mut Tx,
+        due: Timestamp,
+        fault: Option<&str>,
+    ) -> Result<Option<Option<Batch<'_>>>> {
         let Scheduled { schedule, row, .. } = &self.scheduled;
         if !row.lock(tx, due).await? {
             return Ok(None);
@@ -116,7 +121,7 @@ impl Scheduler {
             row.skip(tx, last, Skip::Missed(instants)).await?;
         }
         let started = match run {
-            Some(instant) => self.scheduled.tick(tx, instant).await?,
+            Some(instant) => self.scheduled.tick(tx, instant, fault).await?,
             None => None,
         };
         row.advance(tx, next).await?;
@@ -124,14 +129,14 @@ impl Scheduler {
     }
 
     /// Coordinators that start together take turns here, so the later ones see the first one's run.
-    async fn on_start(&self, tx: &mut Tx) -> Result<Option<Batch<'_>>> {
+    async fn on_start(&self, tx: &mut Tx, fault: Option<&str>) -> Result<Option<Batch<'_>>> {
         let Scheduled { task, row, .. } = &self.scheduled;
         let allowed = row.await_turn(tx).await?;
         let now = schedules::now(tx).await?;
         if task.kind == Kind::Action && now < allowed {
             return row.skip(tx, now, Skip::Recent(None)).await.map(|()| None);
         }
-        let started = self.scheduled.tick(tx, now).await?;
+        let started = self.scheduled.tick(tx, now, fault).await?;
         if started.is_some() {
             row.advance(tx, now.checked_add(BETWEEN_STARTUPS).unwrap_or(now)).await?;
         }
@@ -145,12 +150,20 @@ impl Scheduler {
             None => None,
         };
         let (began, lease) = (Instant::now(), self.stores.config.fleet.lease.ttl());
-        let mut tx = self.stores.postgres.begin_with(lease, Some(STATEMENT_TIMEOUT)).await?;
-        let handled = match due {
-            Some(due) => self.on_time(&mut tx, due).await,
-            None => self.on_start(&mut tx).await.map(Some),
+        let transact = async |fault: Option<String>| {
+            let mut tx = self.stores.postgres.begin_with(lease, Some(STATEMENT_TIMEOUT)).await?;
+            let handled = match due {
+                Some(due) => self.on_time(&mut tx, due, fault.as_deref()).await,
+                None => self.on_start(&mut tx, fault.as_deref()).await.map(Some),
+            };
+            tx.conclude(handled).await
         };
-        let Some(started) = tx.conclude(handled).await? else { return Ok(None) };
+        let handled = match transact(None).await {
+            // That ends the session, so it takes another to record it.
+            Err(error) if error.is_transaction_timeout() => transact(Some(error.to_string())).await,
+            handled => handled,
+        };
+        let Some(started) = handled? else { return Ok(None) };
         let took = began.elapsed();
         drop(admitted);
         if let Some(started) = started {

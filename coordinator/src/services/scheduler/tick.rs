@@ -45,15 +45,22 @@ impl Scheduled {
     }
 
     /// Returns the runs that it started, to be announced after the commit.
-    pub async fn tick(&self, tx: &mut Tx, instant: Timestamp) -> Result<Option<Batch<'_>>> {
+    /// With a `fault`, `when` has failed already, and is not asked again.
+    pub async fn tick(
+        &self,
+        tx: &mut Tx,
+        instant: Timestamp,
+        fault: Option<&str>,
+    ) -> Result<Option<Batch<'_>>> {
         let params = self.config.schedule_params(&self.task, &self.schedule);
         let next = self.schedule.trigger.next_after(instant).unwrap_or(Timestamp::MAX);
         let next = Some(next).filter(|_| !self.is_startup());
         let (context, params) = (Context::new(&params), json::to_json(&Value::Object(params)));
         let mut first = TickBatch::new(self.row.clone(), instant, next, params);
-        let skip = match &self.schedule.when {
-            Some(when) => self.ask(tx, &first, when, &context).await?,
-            None => None,
+        let skip = match (&self.schedule.when, fault) {
+            (Some(_), Some(fault)) => Some(failed(fault)),
+            (Some(when), None) => self.ask(tx, &first, when, &context).await?,
+            (None, _) => None,
         };
         self.row.clear_failure(tx).await?;
         if let Some(skip) = skip {
@@ -84,15 +91,20 @@ impl Scheduled {
                 Err(SqlError::Failed(failure)) => (failure.message, false),
                 Err(SqlError::Database(error)) => match PostgresError::from(error) {
                     error if error.code().is_none() && error.is_outage() => return Err(error),
+                    error if error.is_transaction_timeout() => return Err(error),
                     error => (error.to_string(), error.is_conflict()),
                 },
             };
             // Whatever the error's class, it was no outage if the transaction can go on.
             schedules::back_to_savepoint(tx).await?;
             if !may_pass || tries == TRIES {
-                return Ok(Some(Skip::Error(format!("`when` failed: {fault}"))));
+                return Ok(Some(failed(&fault)));
             }
             tries += 1;
         }
     }
+}
+
+fn failed(fault: &str) -> Skip {
+    Skip::Error(format!("`when` failed: {fault}"))
 }

@@ -109,6 +109,10 @@ impl PostgresError {
         self.code().as_deref() == Some("55P03")
     }
 
+    pub fn is_transaction_timeout(&self) -> bool {
+        self.is_in(&["25P04"])
+    }
+
     /// Whether a statement, lock or transaction timeout ended it.
     pub fn is_impatience(&self) -> bool {
         matches!(self.code().as_deref(), Some("57014" | "55P03" | "25P04"))

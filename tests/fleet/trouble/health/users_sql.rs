@@ -48,3 +48,19 @@ async fn a_when_that_runs_out_of_resources_skips_its_tick() {
 
     assert_logged(&coordinator, "PostgreSQL is", 0);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL 17"]
+async fn postgresql_17_ends_a_slow_when_with_its_session_and_status_says_so() {
+    let config = r#"sync.gated = { sql = "select 1", schedule = [{ every = "1s", when = "select pg_sleep(30)::text as n" }] }"#;
+    let fleet = Fleet::builder(config).start().await;
+    let limit = "do $$ begin execute format('alter database %I set transaction_timeout = 2000', current_database()); end $$";
+    fleet.execute(limit).await;
+
+    let coordinator = fleet.coordinator().await;
+
+    let skipped = "syncfleet.ticks where skipped = 'error'";
+    eventually("a skipped tick", async || fleet.count(skipped).await > 0).await;
+    fleet.command(&["status"]).output().await.says("transaction timeout");
+    assert_logged(&coordinator, "PostgreSQL is", 0);
+}
