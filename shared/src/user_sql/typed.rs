@@ -66,6 +66,16 @@ impl Bind {
             .map_err(|cause| wrong(format!("`:{}`: {cause}", self.name)))
     }
 
+    /// Its value, if that is a large list that has to be spelled item by item.
+    fn rows(&self, context: &Context) -> Option<Rows<'static>> {
+        match context.large(&self.name)? {
+            Large::List(rows) => Some(Rows::Sliced(rows.clone())),
+            Large::Text(text) => {
+                (text.is_array() && self.target.name().ends_with("[]")).then(|| text.items())
+            }
+        }
+    }
+
     fn spell_slice(&self, rows: &[&Value], reading: &mut Reading) -> Result<String, Failure> {
         let list = rows.iter().copied().cloned().collect();
         Ok(self.spell(&list, reading)?.unwrap_or_default().into_owned())
@@ -95,11 +105,10 @@ impl Bind {
     /// Whether PostgreSQL's message quotes this bind's value.
     fn is_refused(&self, rejection: &Rejection, context: &Context) -> bool {
         let quotes = |text: &str| rejection.quotes(&self.target, text);
-        let Some(Large::List(rows)) = context.large(&self.name) else {
+        let Some(rows) = self.rows(context) else {
             let value = context.get(&self.name).unwrap_or(&Value::Null);
             return matches!(self.spell(value, &mut self.reading()), Ok(Some(text)) if quotes(&text));
         };
-        let rows = Rows::Sliced(rows.clone());
         let found = rows.find_in(0..rows.slices(), |rows| {
             Ok(quotes(&self.spell_slice(rows, &mut self.reading())?).then_some(()))
         });
@@ -199,13 +208,10 @@ impl Typed {
         for (number, bind @ Bind { index, name, .. }) in self.binds.iter().enumerate() {
             let mut reading = bind.reading();
             let mut staging = Staging::new(format!("syncfleet.bind_{number}"));
-            match context.large(name) {
-                Some(Large::Text(text)) => staging.write(conn, text.as_str()).await?,
-                Some(Large::List(rows)) => {
-                    let rows = Rows::Sliced(rows.clone());
-                    bind.write_rows(conn, &mut staging, &rows, &mut reading).await?;
-                }
-                None => {
+            match (bind.rows(context), context.large(name)) {
+                (Some(rows), _) => bind.write_rows(conn, &mut staging, &rows, &mut reading).await?,
+                (_, Some(Large::Text(text))) => staging.write(conn, text.as_str()).await?,
+                _ => {
                     let spelled = bind.spell(values[*index], &mut reading)?;
                     staging.write(conn, &spelled.unwrap_or_default()).await?;
                 }
@@ -235,12 +241,16 @@ impl Typed {
 /// The statement as it is sent. The `$n` of each bind in `staged` names the setting that has its value.
 fn compose(statement: &Statement, binds: &[Bind], at_site: &[usize], staged: &[usize]) -> Arc<str> {
     let mut sql = String::new();
-    for (site, &bind) in statement.sites.iter().zip(at_site) {
+    for (index, (site, &bind)) in statement.sites.iter().zip(at_site).enumerate() {
         let (n, target) = (bind + 1, binds[bind].target.name());
         let value = match staged.contains(&bind) {
             false => format!("${n}"),
             // The planner can count an array's elements this way, and a `call` takes no subquery.
-            true if target.ends_with("[]") || statement.is_call => format!("current_setting(${n})"),
+            true if statement.is_call
+                || statement.opened_by(index).is_some_and(|it| it == "unnest") =>
+            {
+                format!("current_setting(${n})")
+            }
             // Or it would be parsed again for each row.
             true => format!("(select current_setting(${n})::{target})"),
         };

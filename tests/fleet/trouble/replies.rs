@@ -99,6 +99,7 @@ async fn a_large_value_is_bound_kept_and_handed_on_whole_but_for_credentials() {
         sql = [
             "insert into seen select 'names', count(distinct it) from unnest(:rows::text[]) it",
             "insert into seen select 'joined', count(*) from generate_series(0, 999) n where :result::jsonb -> 'data' -> n ? 'id'",
+            "insert into seen select 'any', count(*) from generate_series(1, 3) n where n::text <> all(:rows)",
             "call note(:result)",
         ]
         [action.count]
@@ -118,7 +119,7 @@ async fn a_large_value_is_bound_kept_and_handed_on_whole_but_for_credentials() {
     fleet.wait_for_count("syncfleet.runs where state = 'succeeded'", 2).await;
     assert_eq!(
         fleet.rows("select jsonb_object_agg(what, count) as seen from seen").await,
-        json!([{ "seen": { "names": 8000, "joined": 1000, "call": 8000, "previous": 8000 } }])
+        json!([{ "seen": { "names": 8000, "joined": 1000, "any": 3, "call": 8000, "previous": 8000 } }])
     );
     let kept = "syncfleet.runs, jsonb_array_elements(result -> 'data') it where it ->> 'price' like '%.10'";
     assert_eq!(
@@ -296,6 +297,7 @@ async fn a_reply_costs_at_most_four_times_its_size() {
     );
     let keyed = Bytes::from(format!(r#"{{"data":{{{}}}}}"#, &keyed[1..]));
     let pairs = Bytes::from(format!("[{}[0,0]]", "[1700000000000,1234.5],".repeat(1_300_000)));
+    let wrapped = Bytes::from([b"[", &list[..], b"]"].concat());
     let text = Bytes::from("one,line,of,text\n".repeat(1_800_000));
     let rows = |path| format!("rows = '{path}'\n{UPSERT}");
     let count = |bind| format!("sql = 'insert into t values (1, length({bind}::text))'");
@@ -314,6 +316,14 @@ async fn a_reply_costs_at_most_four_times_its_size() {
         (count(":result"), &text, false),
         (format!("result = '$.data'\n{}", count(":result::jsonb")), &list, false),
         ("result = '$.data[*]'".into(), &list, false),
+        (count(":result::jsonb"), &wrapped, false),
+        ("result = '$[-1]'".into(), &pairs, false),
+        (
+            count(":result::jsonb")
+                + "\npaging = { style = 'cursor', param = 'at', next = '$.next' }",
+            &list,
+            false,
+        ),
     ];
     let mut dear = Vec::new();
     for (task, body, is_chunked) in ways {

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 use syncfleet_shared::{
-    config::Task,
+    config::{PagingStyle, Task},
     model::failure::{Category, Failure},
-    value::json::{Document, JsonError},
+    value::json::{Document, Items, JsonError},
 };
 
 use super::{
@@ -49,12 +49,26 @@ fn parse(mut text: String, max_depth: usize) -> (Document, Option<Flaw>) {
     (Value::String(text).into(), Some(flaw))
 }
 
-/// The largest tree that the task needs of a large body. Twice, as comparing numbers copies it.
+/// What reading a large body takes beyond its text. Trees count twice, as comparing numbers copies them.
 fn weight(task: &Task, body: &Document) -> usize {
-    let rows = task.rows.iter().map(|rows| body.weight(rows, true));
-    let result = task.result.iter().map(|result| match result.schema {
-        Some(_) => body.tree_bytes(),
-        None => body.weight(&result.path, false),
+    if !body.is_large() {
+        return 0;
+    }
+    let marked = task.paging.iter().filter(|_| task.watermark.is_some());
+    let items = marked.flat_map(|paging| &paging.items).flat_map(Items::paths);
+    let parsed = task.rows.iter().chain(items).map(|path| body.weight(path, true));
+
+    let paging = task.paging.iter().flat_map(|paging| match &paging.style {
+        PagingStyle::Page { total, .. } | PagingStyle::Offset { total } => [total.as_ref(), None],
+        PagingStyle::Cursor { next, more } => [Some(next), more.as_ref()],
+        PagingStyle::Link { next } => [next.as_ref(), None],
     });
-    2 * rows.chain(result).max().unwrap_or(0)
+    let usage = task.provider.iter().flat_map(|provider| &provider.usage).map(|(_, path)| path);
+    let result = task.result.iter().map(|result| &result.path);
+    let searched = paging.flatten().chain(usage).chain(result).map(|path| body.weight(path, false));
+
+    // JSON in a string weighs only as a string until it is parsed.
+    let checked = task.result.iter().filter(|result| result.schema.is_some());
+    let checked = checked.map(|result| body.tree_bytes() * if result.parse_json { 8 } else { 1 });
+    body.skeleton_bytes() + 2 * parsed.chain(searched).chain(checked).max().unwrap_or(0)
 }

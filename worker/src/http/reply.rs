@@ -60,7 +60,7 @@ pub fn usage(provider: &Provider, body: &Document) -> Option<BTreeMap<String, f6
         let mut sum = None;
         let add = |found: &[&Value]| {
             let amounts = found.iter().copied().filter_map(number).filter(|&n| n >= 0.0);
-            sum = amounts.chain(sum).reduce(|sum, amount| sum + amount);
+            sum = sum.into_iter().chain(amounts).reduce(|sum, amount| sum + amount);
             Ok(())
         };
         body.all(path).each(add).ok()?;

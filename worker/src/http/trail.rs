@@ -12,15 +12,20 @@ const RECENT_PAGES: usize = 8;
 
 /// 48 bits survive any JSON reader.
 pub fn fingerprint(text: &str) -> u64 {
-    Sha256::digest(text).iter().take(6).fold(0, |mark, &byte| mark << 8 | u64::from(byte))
+    shortened(Sha256::new_with_prefix(text))
+}
+
+fn shortened(hash: Sha256) -> u64 {
+    hash.finalize().iter().take(6).fold(0, |mark, &byte| mark << 8 | u64::from(byte))
 }
 
 pub fn sample(items: &Rows, range: Range<usize>) -> u64 {
-    let mut text = range.len().to_string();
+    let mut hash = Sha256::new_with_prefix(range.len().to_string());
     let step = range.len().div_ceil(SAMPLED_ITEMS).max(1);
-    let indexes = range.clone().step_by(step).chain(range.last());
-    items.write(&mut text, indexes);
-    fingerprint(&text)
+    for index in range.clone().step_by(step).chain(range.last()) {
+        hash.update(items.json(index));
+    }
+    shortened(hash)
 }
 
 /// Notices a cycle in bounded space: a short one at once, a long one when it next passes a

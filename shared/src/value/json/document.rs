@@ -40,12 +40,14 @@ impl From<Value> for Document {
 impl Document {
     /// Reads `text` as [`parse_reply`] does. It is left as it was if that fails.
     pub fn parse(text: &mut String, max_depth: usize) -> Result<Self, JsonError> {
-        if text.len() > SMALL_BYTES
-            && let Some(unparsed) = aside(|| Unparsed::check(text, max_depth))?
-        {
-            return Ok(Self::Unparsed(unparsed));
+        let whole = |text: &str| parse_reply(text.as_bytes(), max_depth).map(Self::from);
+        if text.len() <= SMALL_BYTES {
+            return whole(text);
         }
-        parse_reply(text.as_bytes(), max_depth).map(Self::from)
+        aside(|| match Unparsed::check(text, max_depth)? {
+            Some(unparsed) => Ok(Self::Unparsed(unparsed)),
+            None => whole(text),
+        })
     }
 
     fn within(text: &Arc<String>, part: &str) -> Self {
@@ -172,9 +174,9 @@ impl Document {
             Rows::Parsed(found) if are_items => {
                 Rows::Parsed(found.into_iter().filter_map(Value::as_array).flatten().collect())
             }
-            Rows::Sliced(found) if are_items => found.first().map_or_else(Rows::default, |array| {
-                Rows::Sliced(Arc::new(Sliced::items_of(&Unparsed::within(&found.text, array))))
-            }),
+            Rows::Sliced(found) if are_items => found
+                .first()
+                .map_or_else(Rows::default, |array| Unparsed::within(&found.text, array).items()),
             found => found,
         })
     }
@@ -200,23 +202,38 @@ impl Document {
             }
             Some(None) => {}
         }
-        measure(longest).tree_bytes
+        aside(|| measure(longest)).tree_bytes
     }
 
     /// The memory that [`tree`](Self::tree) would add.
     pub fn tree_bytes(&self) -> usize {
-        if let Self::Unparsed(text) = self { measure(text.as_str()).tree_bytes } else { 0 }
+        let Self::Unparsed(text) = self else { return 0 };
+        aside(|| measure(text.as_str())).tree_bytes
+    }
+
+    /// The most memory that finding one's way in a container takes.
+    pub fn skeleton_bytes(&self) -> usize {
+        let Self::Unparsed(text) = self else { return 0 };
+        aside(|| measure(text.as_str())).widest_bytes
     }
 }
 
 impl Unparsed {
+    /// Of an array.
+    pub(crate) fn items(&self) -> Rows<'static> {
+        Rows::Sliced(Arc::new(Sliced::items_of(self)))
+    }
+
     /// The container with each child replaced by a place for [`child`](Self::child).
     pub(crate) fn skeleton(&self) -> Value {
         aside(|| unparsed::skeleton(self.as_str()))
     }
 
     pub(crate) fn child(&self, place: &Value) -> Document {
-        Document::within(&self.text, unparsed::child(self.as_str(), place))
+        Document::within(
+            &self.text,
+            unparsed::at(self.as_str(), place.as_u64().unwrap_or_default()),
+        )
     }
 }
 
@@ -298,6 +315,9 @@ mod tests {
             "$['data'][ * ]",
             "$.data.*",
             "$.data[-1].id",
+            "$.data[-99]",
+            "$.meta[0]",
+            "$.*",
             "$.data[9:].price",
             "$.data[3,1,1]",
             "$.data[?@.price > 9]",

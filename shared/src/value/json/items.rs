@@ -23,6 +23,11 @@ impl Items {
         Self(walks.collect())
     }
 
+    /// The paths of which [`find`](Self::find) takes one.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().map(|(_, walk)| walk)
+    }
+
     /// `None` if the rows are the items.
     pub fn find<'v>(&self, body: &'v Document) -> Option<Rows<'v>> {
         // In `$.*.items[*]`, the first `*` walks the reply's envelope.

@@ -45,6 +45,8 @@ pub(super) struct Measure {
     pub depth: usize,
     /// About what a [`Value`] of it takes, and rather more.
     pub tree_bytes: usize,
+    /// The same for its widest container alone, without what the children hold.
+    pub widest_bytes: usize,
 }
 
 pub(super) fn measure(text: &str) -> Measure {
@@ -52,20 +54,32 @@ pub(super) fn measure(text: &str) -> Measure {
     const OBJECT: usize = 640;
     const ARRAY: usize = 128;
     const ENTRY: usize = 56;
-    let mut measure = Measure { depth: 0, tree_bytes: text.len() };
-    let (bytes, mut at, mut depth, mut in_string) = (text.as_bytes(), 0, 0usize, false);
+    const FIELD: usize = 136;
+    let mut measure = Measure { depth: 0, tree_bytes: text.len(), widest_bytes: 0 };
+    let (bytes, mut at, mut in_string) = (text.as_bytes(), 0, false);
+    // The entries so far of each container that is open.
+    let mut entries = Vec::new();
     while at < bytes.len() {
         match bytes[at] {
             b'"' => in_string = !in_string,
             b'\\' if in_string => at += 1,
             _ if in_string => {}
             open @ (b'[' | b'{') => {
-                depth += 1;
-                measure.depth = measure.depth.max(depth);
+                if entries.len() > MAX_DEPTH {
+                    break;
+                }
+                entries.push(1);
+                measure.depth = measure.depth.max(entries.len());
                 measure.tree_bytes += if open == b'{' { OBJECT } else { ARRAY };
             }
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            b',' => measure.tree_bytes += ENTRY,
+            close @ (b']' | b'}') => {
+                let each = if close == b'}' { FIELD } else { size_of::<Value>() };
+                measure.widest_bytes = measure.widest_bytes.max(entries.pop().unwrap_or(0) * each);
+            }
+            b',' => {
+                measure.tree_bytes += ENTRY;
+                entries.last_mut().into_iter().for_each(|count| *count += 1);
+            }
             _ => {}
         }
         at += 1;

@@ -6,9 +6,8 @@ use serde_json::Value;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::{
-    Unparsed, exact_number, parse_stored,
-    unparsed::{PIECE_BYTES, range, rewrite, values},
-    write_json,
+    Unparsed, exact_number, parse_stored, to_json,
+    unparsed::{PIECE_BYTES, is_container, range, rewrite, values},
 };
 use crate::model::failure::{Category, Failure};
 
@@ -104,23 +103,23 @@ impl Rows<'_> {
         self.find_in(0..self.slices(), |rows| read(rows).map(|()| None::<()>)).map(drop)
     }
 
-    /// Writes the rows at `indexes`, which must not fall, as JSON.
-    pub fn write(&self, out: &mut String, indexes: impl Iterator<Item = usize>) {
-        for mut index in indexes {
-            match self {
-                Self::Parsed(rows) => {
-                    rows.get(index).into_iter().for_each(|row| write_json(out, row))
-                }
-                Self::Sliced(sliced) => {
-                    let slice = sliced.slices.iter().find(|slice| {
-                        index.checked_sub(slice.rows).inspect(|rest| index = *rest).is_none()
-                    });
-                    if let Some(row) = slice.and_then(|slice| sliced.parts_of(slice).nth(index)) {
-                        aside(|| rewrite(out, row, &|_| {}));
-                    }
-                }
+    /// One row as JSON.
+    pub fn json(&self, mut index: usize) -> String {
+        let sliced = match self {
+            Self::Parsed(rows) => return rows.get(index).copied().map(to_json).unwrap_or_default(),
+            Self::Sliced(sliced) => sliced,
+        };
+        for slice in &sliced.slices {
+            if let Some(row) =
+                (index < slice.rows).then(|| sliced.parts_of(slice).nth(index)).flatten()
+            {
+                let mut json = String::with_capacity(row.len());
+                aside(|| rewrite(&mut json, row, &|_| {}));
+                return json;
             }
+            index = index.saturating_sub(slice.rows);
         }
+        String::new()
     }
 
     /// All of them at once, whatever that costs.
@@ -136,6 +135,10 @@ impl Rows<'_> {
     /// A short list that suggests the same SQL type as the whole: one row of each kind.
     pub(crate) fn specimens(&self) -> Result<Vec<Value>, Failure> {
         let kind = |row: &Value| (discriminant(row), row.is_i64(), exact_number(row).is_some());
+        // Without parsing it, since it may be large.
+        if matches!(self, Self::Sliced(rows) if rows.first().is_some_and(is_container)) {
+            return Ok(vec![Value::Array(Vec::new())]);
+        }
         let mut scalars = Vec::new();
         let container = self.find_in(0..self.slices(), |rows| {
             for &row in rows {
@@ -156,7 +159,7 @@ impl Sliced {
         Self { text: text.clone(), slices: Vec::new() }
     }
 
-    pub(crate) fn items_of(array: &Unparsed) -> Self {
+    pub(super) fn items_of(array: &Unparsed) -> Self {
         let mut items = Self::new(&array.text);
         aside(|| values(&array.as_str()[1..]).for_each(|item| items.push(item)));
         items

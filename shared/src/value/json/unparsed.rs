@@ -2,7 +2,7 @@
 //!
 //! The text has been checked, and a `part` is always one whole value of it.
 
-use std::{fmt, iter, ops::Range, sync::Arc};
+use std::{borrow::Cow, fmt, iter, ops::Range, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::{Deserializer, Value, value::RawValue};
@@ -26,7 +26,8 @@ impl Unparsed {
             return Err(JsonError::TooDeep(max_depth));
         }
         let root: &RawValue = serde_json::from_str(text.strip_prefix('\u{feff}').unwrap_or(text))?;
-        let fits = u32::try_from(text.len()).is_ok();
+        // serde_json gives that name a meaning, so that a piece with it may not parse.
+        let fits = u32::try_from(text.len()).is_ok() && !text.contains("$serde_json::private");
         let bytes = (fits && is_container(root.get())).then(|| range(text, root.get()));
         Ok(bytes.map(|bytes| Self { text: Arc::new(std::mem::take(text)), bytes }))
     }
@@ -83,37 +84,55 @@ pub(super) fn values(mut rest: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The container with each child replaced by where it is, for [`child`].
-pub(super) fn skeleton(container: &str) -> Value {
-    let place = |child| {
-        let Range { start, end } = range(container, child);
-        Value::from((start as u64) << 32 | end as u64)
-    };
-    let mut inside = values(&container[1..]);
-    if let Some(items) = container.strip_prefix('[') {
-        // Counted first, since growing would hold it twice.
-        let mut places = Vec::with_capacity(values(items).count());
-        places.extend(inside.map(place));
-        return places.into();
-    }
-    let field = || Some((parsed(inside.next()?).as_str()?.to_owned(), place(inside.next()?)));
-    let mut fields = serde_json::Map::new();
-    fields.extend(iter::from_fn(field));
-    fields.into()
+/// Where a child is in its container, in one number.
+fn place(container: &str, child: &str) -> u64 {
+    let Range { start, end } = range(container, child);
+    (start as u64) << 32 | end as u64
 }
 
-pub(super) fn child<'t>(container: &'t str, place: &Value) -> &'t str {
-    let place = place.as_u64().unwrap_or_default();
+pub(super) fn at(container: &str, place: u64) -> &str {
     &container[(place >> 32) as usize..place as u32 as usize]
 }
 
-/// Lends each child, with its name in an object, as a parsed container would have them.
-pub(super) fn children<'t>(part: &'t str, mut each: impl FnMut(Option<String>, &'t str)) {
-    if let Some(items) = part.strip_prefix('[') {
-        values(items).for_each(|item| each(None, item));
-    } else if let Some(Value::Object(fields)) = is_container(part).then(|| skeleton(part)) {
-        fields.into_iter().for_each(|(name, place)| each(Some(name), child(part, &place)));
+/// An object's names, still quoted, and values as they are written.
+pub(super) fn fields(object: &str) -> impl Iterator<Item = (&str, &str)> {
+    let mut inside = values(object.strip_prefix('{').unwrap_or_default());
+    iter::from_fn(move || inside.next().zip(inside.next()))
+}
+
+pub(super) fn unquoted(name: &str) -> Cow<'_, str> {
+    match name.contains('\\') {
+        true => parsed(name).as_str().unwrap_or_default().to_owned().into(),
+        false => name[1..name.len() - 1].into(),
     }
+}
+
+/// The container with each child replaced by its place, for [`at`].
+pub(super) fn skeleton(container: &str) -> Value {
+    let place = |child| Value::from(place(container, child));
+    if let Some(items) = container.strip_prefix('[') {
+        // Counted first, since growing would hold it twice.
+        let mut places = Vec::with_capacity(values(items).count());
+        places.extend(values(items).map(place));
+        return places.into();
+    }
+    let mut places = serde_json::Map::new();
+    places.extend(fields(container).map(|(name, child)| (unquoted(name).into(), place(child))));
+    places.into()
+}
+
+/// Lends each child, with its name in an object, as a parsed container would have them.
+pub(super) fn children<'t>(part: &'t str, mut each: impl FnMut(Option<Cow<str>>, &'t str)) {
+    if let Some(items) = part.strip_prefix('[') {
+        return values(items).for_each(|item| each(None, item));
+    }
+    let mut places = Vec::with_capacity(fields(part).count());
+    places.extend(fields(part).map(|(name, child)| (place(part, name), place(part, child))));
+    // In the order of their names. Of two with one name, the last counts.
+    let name = |&(name, _): &(u64, u64)| unquoted(at(part, name));
+    places.sort_unstable_by_key(|field| (name(field), std::cmp::Reverse(field.0)));
+    places.dedup_by_key(|field| name(field));
+    places.iter().for_each(|field| each(Some(name(field)), at(part, field.1)));
 }
 
 /// Writes what [`write_json`] would of the parsed part, with `edit` applied to each piece and name.
@@ -149,7 +168,7 @@ pub(super) fn abridged(part: &str, room: &mut usize) -> Value {
         Some(b'{') => children(part, |name, child| {
             if let Some(name) = name.filter(|name| name.len() < *room) {
                 *room -= name.len() + 1;
-                fields.insert(name, abridged(child, room));
+                fields.insert(name.into(), abridged(child, room));
             }
         }),
         Some(b'[') => return vec!["…"].into(),

@@ -1,14 +1,18 @@
 //! A JSONPath applied to unparsed JSON, one segment at a time.
 
+use serde_json::Value;
+
 use super::{
     Path,
     path::segments,
-    unparsed::{child, children, is_container, parsed, skeleton},
+    unparsed::{at, children, fields, is_container, parsed, skeleton, unquoted, values},
 };
 
 enum Selector {
     All,
-    /// Names, indexes and slices, which need no child's content.
+    Name(String),
+    Index(isize),
+    /// Any other names, indexes and slices, which need no child's content either.
     Places(Path),
     /// Asked of each child on its own.
     Filter(Path),
@@ -31,12 +35,15 @@ impl Walk {
             let selector = match inside.map(str::trim) {
                 Some("*") => Selector::All,
                 None if selector == "*" => Selector::All,
-                None => Selector::Places(parse(format!("$.{selector}"))?),
+                None => Selector::Name(selector.into()),
                 Some(inside) => match inside.strip_prefix('?') {
                     Some(filter) if filter.contains('$') => return None,
                     Some(filter) => Selector::Filter(parse(format!("$[?({filter})]"))?),
                     None if inside.contains('?') => return None,
-                    None => Selector::Places(parse(format!("${selector}"))?),
+                    None => match inside.parse() {
+                        Ok(index) => Selector::Index(index),
+                        Err(_) => Selector::Places(parse(format!("${selector}"))?),
+                    },
                 },
             };
             Some(Step { selector, descends })
@@ -64,9 +71,19 @@ fn follow<'t>(steps: &[Step], part: &'t str, found: &mut dyn FnMut(&'t str)) {
     }
     match &step.selector {
         Selector::All => children(part, |_, child| follow(rest, child, found)),
+        Selector::Name(wanted) => {
+            let last = fields(part).filter(|(name, _)| unquoted(name) == *wanted).last();
+            last.into_iter().for_each(|(_, child)| follow(rest, child, found));
+        }
+        &Selector::Index(index) => {
+            let items = || values(part.strip_prefix('[').unwrap_or_default());
+            let from = if index < 0 { items().count() } else { 0 };
+            let item = from.checked_add_signed(index).and_then(|index| items().nth(index));
+            item.into_iter().for_each(|item| follow(rest, item, found));
+        }
         Selector::Places(path) => {
-            for place in path.all(&skeleton(part)) {
-                follow(rest, child(part, place), found);
+            for place in path.all(&skeleton(part)).into_iter().filter_map(Value::as_u64) {
+                follow(rest, at(part, place), found);
             }
         }
         Selector::Filter(path) => children(part, |_, child| {

@@ -1,6 +1,6 @@
 //! Carries JSON into MiniJinja and back. Containers are lent, not copied: a body may be 64 MiB.
 
-use std::{borrow::Cow, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use minijinja::{
     Error, ErrorKind, Value as Jinja,
@@ -87,7 +87,7 @@ pub fn exact(value: Jinja) -> Jinja {
 
 pub fn to_json(value: &Jinja) -> Result<Value, Error> {
     if let Some(node) = value.downcast_object_ref::<Node>() {
-        return Ok(node.tree().into_owned());
+        return Ok(node.to_value());
     }
     if let Some(Exact(digits)) = value.downcast_object_ref() {
         return Ok(json::from_digits(digits));
@@ -143,10 +143,10 @@ impl Node {
         self.path.iter().try_fold(&*self.root, child).unwrap_or(&Value::Null)
     }
 
-    fn tree(&self) -> Cow<'_, Value> {
+    fn to_value(&self) -> Value {
         match self.text.clone() {
-            Some(text) => Cow::Owned(Document::Unparsed(text).tree().into_owned()),
-            None => Cow::Borrowed(self.value()),
+            Some(text) => Document::Unparsed(text).tree().into_owned(),
+            None => self.value().clone(),
         }
     }
 }
@@ -182,7 +182,10 @@ impl Object for Node {
 
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&json::to_json(&self.tree()))
+        match self.text.clone() {
+            Some(text) => f.write_str(&Document::Unparsed(text).to_json()),
+            None => f.write_str(&json::to_json(self.value())),
+        }
     }
 }
 

@@ -61,7 +61,7 @@ impl Context {
     ) -> Result<(), Failure> {
         match document {
             Document::Unparsed(text) if text.is_array() => {
-                return self.bind_rows(name, &Rows::Sliced(Arc::new(Sliced::items_of(text))));
+                self.set(name, text.items().specimens()?)
             }
             Document::Unparsed(_) => self.set(name, Map::new()),
             Document::Parsed(_) => {}
