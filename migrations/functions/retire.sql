@@ -1,4 +1,4 @@
--- revision 1
+-- revision 2
 -- The end of a scope: forgotten, or handed over to its sync's new name.
 
 create or replace function syncfleet.is_served(_task text) returns boolean
@@ -28,6 +28,9 @@ declare
 begin
     select * into locked from syncfleet.scopes where scope = _scope for update;
     if not found then
+        -- A removed task's watermarks outlast its status.
+        with dropped as (delete from syncfleet.watermarks where scope = _scope returning value)
+        select count(*) filter (where value <> 'null') into watermarks from dropped having count(*) > 0;
         return;
     elsif _configured or syncfleet.is_served(locked.task) then
         active := coalesce(locked.slot_run, (

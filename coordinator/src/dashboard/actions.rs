@@ -78,7 +78,7 @@ pub async fn retry_selected(
     State(stores): State<Stores>,
     order: Order,
 ) -> Result<Response, Refusal> {
-    retry_many(&stores, Retries::of_runs(selected(&order)?), &order, "/runs/retry").await
+    retry_many(&stores, Retries::of_runs(selected(&order)?), &order, "/runs/retry-some").await
 }
 
 pub async fn retry_task(
@@ -89,7 +89,7 @@ pub async fn retry_task(
     let Path(name) = name?;
     let only = Narrowing::of(&order.fields).filter()?;
     let retries = Retries::of_tasks(&stores, std::slice::from_ref(&name), &only).await?;
-    retry_many(&stores, retries, &order, &words::task_address(&name, "/retry")).await
+    retry_many(&stores, retries, &order, &words::task_address(&name, "/retry-some")).await
 }
 
 pub async fn dismiss_pairs(State(stores): State<Stores>, order: Order) -> Shown {

@@ -34,6 +34,9 @@ pub fn router(stores: Stores, access: Arc<Access>) -> Router {
         .route("/tasks/{name}/run", post(actions::run))
         .route("/tasks/{name}/retry", post(actions::retry_task))
         .route("/tasks/{name}/cancel", post(actions::cancel_task))
+        // For forms with a filter or a choice, which release 0.1.0 must refuse rather than ignore.
+        .route("/runs/retry-some", post(actions::retry_selected))
+        .route("/tasks/{name}/retry-some", post(actions::retry_task))
         .route("/pause", post(actions::pause))
         .route("/resume", post(actions::resume))
         .route("/workers", get(pages::workers::show))

@@ -59,6 +59,9 @@ pub async fn leave(
         None if cookies.is_empty() => return Redirect::to("/").into_response(),
         None => return foreign_form().into_response(),
     };
+    // A cookie of release 0.1.0 names no fleet, and a newer one may lie beside it.
+    let known = sign_outs::among(&stores.postgres, &[]).await;
+    let fleet = known.as_ref().map_or(fleet, |known| &known.fleet);
     let ours = Vec::from_iter(cookies.iter().filter(|cookie| cookie.is_for(fleet)));
     let mut page = Redirect::to("/").into_response();
     for cookie in &ours {

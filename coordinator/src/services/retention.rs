@@ -1,4 +1,4 @@
-//! Retention: deletes history that is older than `keep`. A scope stays while its task is known.
+//! Retention: deletes history that is older than `keep`. Watermarks stay, and so does a known task's status.
 
 use std::time::Duration;
 

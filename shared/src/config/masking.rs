@@ -102,7 +102,7 @@ fn in_value(text: &str, span: Range<usize>, place: Place) -> Vec<Range<usize>> {
     const SHORTEST: usize = 5;
     let written = &text[span.clone()];
     let value = written.trim_matches(['"', '\'', ' ']);
-    if let Some((scheme, rest)) = written.split_once("://")
+    if let Some((scheme, rest)) = written.split_once("://").filter(|_| place != Place::NamedSecret)
         && scheme.trim_start_matches(['"', '\'', ' ']).chars().all(|c| c.is_ascii_alphabetic())
     {
         return in_address(rest, span.end - rest.len());
@@ -135,7 +135,11 @@ fn names_a_credential(name: &str) -> bool {
     let name = name.to_lowercase();
     let endings = ["key", "token", "auth", "pass", "pwd", "sig", "sign", "session", "login"];
     let parts = ["secret", "passw", "credential", "authorization", "signature", "cookie", "bearer"];
-    endings.iter().any(|it| name.ends_with(it)) || parts.iter().any(|it| name.contains(it))
+    let words = ["passphrase", "pw", "pin", "basic"];
+    let singular = name.strip_suffix('s').unwrap_or(&name);
+    endings.iter().any(|it| name.ends_with(it) || singular.ends_with(it))
+        || parts.iter().any(|it| name.contains(it))
+        || singular.split(['_', '-']).any(|word| words.contains(&word))
 }
 
 /// Whether it has a run of characters that is no word: a long one, or one of letters and digits.

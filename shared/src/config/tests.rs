@@ -306,6 +306,9 @@ fn a_value_is_masked_only_if_it_can_be_a_credential() {
     }
     for (lines, shown) in [
         ("password = 'sesame'", "password = '******'"),
+        ("passphrase = 'sesame'", "passphrase = '******'"),
+        ("keys = ['sesame']", "keys = ['******']"),
+        ("secret = 'ab://c/d'", "secret = '********'"),
         ("pass = 1234 5", "pass = **** *"),
         (
             "query = { appid = 'sesame', n = 50, x = [] }",

@@ -107,7 +107,10 @@ async fn drop_scopes(
     for task in tasks {
         match configured.contains(&task) {
             true => while cancel::sweep(stores).await? > 0 {},
-            false => _ = removed::clear_away(stores, task).await?,
+            false => {
+                retired::end_unserved(&stores.postgres, task).await?;
+                removed::take_out(stores, task).await?;
+            }
         }
     }
     Ok(forgotten)

@@ -9,10 +9,7 @@ use super::{
 use crate::{
     StoreError, Stores,
     config::DEFAULT_PROVIDER,
-    store::{
-        clock,
-        postgres::{audit, budgets, entries, holds, pauses},
-    },
+    store::postgres::{audit, budgets, entries, holds, pauses},
 };
 
 /// A job that has just met the hold keeps its lease for a moment after its commit.
@@ -84,12 +81,11 @@ async fn end_hold(stores: &Stores, provider: &str, actor: &str, effect: &mut Eff
     // Only Redis has the breaker, and its hold may be newer than the saved one.
     let live = stores.redis.inspect(provider, &[]).await.map(|it| it.budget).unwrap_or_default();
     let mut tx = stores.postgres.begin().await?;
-    let saved = budgets::clear_hold(&mut tx, provider).await?;
+    let cleared = budgets::clear_hold(&mut tx, provider, &live).await?;
     audit::record(&mut tx, actor, "clear_hold", provider, &[]).await?;
     tx.commit().await?;
 
-    let (until, category) = saved.max((live.hold_until, live.hold_reason));
-    if until > clock::now().as_millisecond() {
+    if cleared.was_held {
         effect.did(format!("cleared the hold of {provider}"));
     } else {
         effect.clauses.push(format!("there was no hold on {provider}"));
@@ -102,7 +98,7 @@ async fn end_hold(stores: &Stores, provider: &str, actor: &str, effect: &mut Eff
         effect.did("closed its breaker".into());
     }
     let tasks = stores.tasks_by_provider().remove(provider).unwrap_or_default();
-    let held = holds::jobs(&stores.postgres, &tasks, &category, until).await?;
+    let held = holds::jobs(&stores.postgres, &tasks, &cleared.reason, cleared.until).await?;
     let (mut waiting, mut released) = (0, 0);
     // Those that are due are included, in case an earlier request did not get as far as Redis.
     for batch in held.chunks(1000) {

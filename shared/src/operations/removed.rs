@@ -37,7 +37,7 @@ pub(super) async fn resume(stores: &Stores, task: &str, actor: &str) -> Result<b
 }
 
 /// Its provider is not recorded, and may be gone from the config too, so each is tried.
-async fn take_out(stores: &Stores, task: &str) -> Result<usize, StoreError> {
+pub(super) async fn take_out(stores: &Stores, task: &str) -> Result<usize, StoreError> {
     let (mut tries, mut removed) = (Tries::new(&stores.postgres), 0);
     let seen = loop {
         let traces = retired::traces(&stores.postgres, task).await?;
@@ -75,6 +75,10 @@ fn providers<'a>(config: &'a Config, seen: &'a [String]) -> BTreeSet<&'a str> {
 /// Gives each renamed sync a batch of what its former name has left, once no live worker has that
 /// name. Returns how many scopes and jobs that was.
 pub async fn hand_over(stores: &Stores) -> Result<usize, StoreError> {
+    // Just after an outage, a worker that is not listed may be alive.
+    if !stores.are_steady() {
+        return Ok(0);
+    }
     let mut handled = 0;
     for task in stores.config.tasks.values() {
         if let Some(former) = &task.renamed_from {

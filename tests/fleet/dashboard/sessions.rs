@@ -5,13 +5,15 @@ use super::*;
 const PAGES: [&str; 9] =
     ["/", "/syncs", "/runs", "/runs/1", "/tasks", "/tasks/send", "/workers", "/offers", "/audit"];
 
-const FORMS: [&str; 9] = [
+const FORMS: [&str; 11] = [
     "/tasks/send/run",
     "/tasks/send/retry",
     "/tasks/send/cancel",
     "/runs/1/retry",
     "/runs/1/cancel",
     "/runs/retry",
+    "/runs/retry-some",
+    "/tasks/send/retry-some",
     "/runs/cancel",
     "/pause",
     "/resume",

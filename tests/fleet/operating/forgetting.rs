@@ -172,7 +172,7 @@ async fn nothing_is_left_of_a_removed_task_after_forget_and_cancel() {
 }
 
 #[tokio::test]
-async fn scopes_go_once_no_process_has_known_their_task_for_keep() {
+async fn a_status_goes_once_no_process_has_known_its_task_for_keep_and_watermarks_stay() {
     let config = "fleet.keep = '1h'\n[sync.kept]\n[sync.renamed]\nrenamed_from = 'former'";
     let fleet = Fleet::builder(config).start().await;
     let _others = fleet.command(&["worker"]).config("[sync.served]\n[sync.former]").start().await;
@@ -185,10 +185,13 @@ async fn scopes_go_once_no_process_has_known_their_task_for_keep() {
 
     let _coordinator = fleet.coordinator().await;
 
-    fleet.wait_for_count("syncfleet.watermarks", 4).await;
+    fleet.wait_for_count("syncfleet.scopes", 4).await;
     let sql = "select array_agg(scope || ' ' || (unknown_since is null) order by scope) from syncfleet.scopes";
     assert_eq!(
         fleet.scalar::<Vec<String>>(sql).await,
         ["former true", "just_removed false", "kept true", "served true"]
     );
+    assert_eq!(watermarks(&fleet, &["long_gone"]).await, ["long_gone - 1"]);
+    fleet.cli(&["forget", "long_gone"]).await.ok();
+    assert_eq!(fleet.count("syncfleet.watermarks").await, 4);
 }

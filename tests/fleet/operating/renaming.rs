@@ -142,3 +142,17 @@ async fn the_new_name_runs_an_on_failure_that_the_old_one_left() {
     fleet.wait_for_count(&format!("failed where run = {run}"), 1).await;
     eventually("Redis to be empty", async || leftovers(&fleet).await.is_empty()).await;
 }
+
+#[tokio::test]
+async fn parts_that_a_part_key_merges_inherit_no_watermark() {
+    let provider = shop(Gate::closed()).await;
+    let config = sync("issues", "each = 'select 9 as id'\npart_key = ['id']");
+    let fleet = Fleet::start(&format!("{PROVIDER}{config}"), "", &provider).await;
+    let stored = "('issues', 'branch=a:id=9', '80'), ('issues', 'branch=b:id=9', '10')";
+    fleet.execute(&format!("insert into syncfleet.watermarks values {stored}")).await;
+    let _worker = fleet.worker().await;
+
+    fleet.cli(&["run", "issues", "--wait"]).await.ok();
+
+    assert_eq!(provider.targets(), ["/9?since=0"]);
+}

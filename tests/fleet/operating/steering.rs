@@ -33,7 +33,9 @@ async fn provider(mended: Gate) -> Provider {
         }
         match status {
             _ if mended.is_open() => "{}".into_response(),
-            StatusCode::TOO_MANY_REQUESTS => (status, [("retry-after", "3600")]).into_response(),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                (status, [("retry-after", "3600")]).into_response()
+            }
             _ => status.into_response(),
         }
     })
@@ -143,4 +145,24 @@ async fn clearing_a_hold_releases_the_jobs_that_met_it_and_can_leave_a_pause() {
     said.says("resumed api, which was paused by cli").says("closed its breaker");
     fleet.wait_for_state(held, "succeeded").await;
     assert_eq!(fleet.run_row(backs_off).await["state"], "retrying");
+}
+
+#[tokio::test]
+async fn clearing_a_hold_again_releases_a_job_that_was_locked_the_first_time() {
+    let mended = Gate::closed();
+    let fleet = Fleet::start(CONFIG, "", &provider(mended).await).await;
+    let _worker = fleet.worker().await;
+    let held = run_until(&fleet, "send", 503, "retrying").await;
+    mended.open();
+    let mut locker = fleet.connect().await;
+    sqlx::raw_sql("begin; select from syncfleet.jobs for update")
+        .execute(&mut locker)
+        .await
+        .unwrap();
+    fleet.cli(&["resume", "api", "--clear-hold"]).await.says("ask again");
+    sqlx::raw_sql("commit").execute(&mut locker).await.unwrap();
+
+    fleet.cli(&["resume", "api", "--clear-hold"]).await.ok().says("released 1 job");
+
+    fleet.wait_for_state(held, "succeeded").await;
 }

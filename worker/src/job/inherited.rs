@@ -1,6 +1,6 @@
 //! The watermarks that a sync had before its name or its `part_key` changed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use syncfleet_shared::{
@@ -74,8 +74,17 @@ pub async fn for_parts(
                 .extend(task.key_of(&columns).ok().filter(|new| *new != old).map(|new| (old, new)));
         }
     }
+    let mut narrowed = BTreeMap::<_, Vec<_>>::new();
     for old in wider {
-        moves.extend(scope::narrowed(&old, &task.part_key).map(|new| (old, new)));
+        if let Some(new) = scope::narrowed(&old, &task.part_key) {
+            narrowed.entry(new).or_default().push(old);
+        }
+    }
+    // Several may have been different parts, and one's watermark would hide the other's rows.
+    let matched = BTreeSet::from_iter(moves.iter().map(|(_, new)| new.clone()));
+    narrowed.retain(|new, old| old.len() == 1 || matched.contains(new));
+    for (new, old) in narrowed {
+        moves.extend(old.into_iter().map(|old| (old, new.clone())));
     }
     Ok(watermarks::rekey(tx, scope, &moves, config_hash).await?)
 }

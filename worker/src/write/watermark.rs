@@ -68,9 +68,9 @@ impl<'a> Pass<'a> {
     ) -> Option<Self> {
         let (spec, started_at) = (task.watermark.as_ref()?, started_at as f64 / 1000.0);
         let stored = stored.filter(|value| !value.is_null());
-        // One that lies in the future has hidden every change since it was stored.
-        let is_ahead =
-            |value: &Value| Mark::of(spec, value).and_then(Mark::instant) > Some(started_at);
+        // One that lies in the future has hidden every change since it was stored. One that is only
+        // later than the run's start was set by an operator.
+        let is_ahead = |value: &Value| Mark::of(spec, value).is_some_and(is_in_the_future);
         let has_stored = stored.is_some();
         let base = stored.filter(|value| !full && !is_ahead(value));
         let keys = (!resumes).then(HashSet::new);
@@ -204,7 +204,7 @@ pub fn accept(spec: &Watermark, value: Value, stored: Option<&Value>) -> Result<
     let mark = Mark::of(spec, &value).ok_or_else(|| {
         format!("{shown} is not a number or an RFC 3339 time such as 2024-01-01T00:00:00Z")
     })?;
-    if mark.instant() > Some(clock::now().as_duration().as_secs_f64()) {
+    if is_in_the_future(mark) {
         return Err(format!("{shown} lies in the future, so the next run would drop it"));
     }
     // A `start` of 0 suits any provider.
@@ -216,6 +216,10 @@ pub fn accept(spec: &Watermark, value: Value, stored: Option<&Value>) -> Result<
         return Err(format!("the values at `{path}` look like {known}, and {shown} does not"));
     }
     Ok(if json::plain(known).is_string() { json::to_text(&value).into() } else { value })
+}
+
+fn is_in_the_future(mark: Mark) -> bool {
+    mark.instant() > Some(clock::now().as_duration().as_secs_f64())
 }
 
 fn parse(text: &Option<String>) -> Option<Value> {
@@ -293,6 +297,12 @@ mod tests {
     #[test]
     fn a_lower_page_does_not_lower_what_was_seen() {
         assert_eq!(after(&task("at", ""), Some(json!(7)), &["[3]"]).unwrap(), "7");
+    }
+
+    #[test]
+    fn a_time_that_was_set_after_the_run_started_stands() {
+        let (set, page) = (json!("2024-06-02T00:00:00Z"), r#"["2024-05-01T00:00:00Z"]"#);
+        assert_eq!(after(&task("at", ""), Some(set.clone()), &[page]).unwrap(), set.to_string());
     }
 
     #[test]

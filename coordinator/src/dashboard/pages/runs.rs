@@ -99,8 +99,11 @@ fn filters(config: &Config, task: &str, state: Option<RunState>, narrowing: &Nar
 }
 
 fn retry_matching(session: &Session, task: &str, narrowing: &Narrowing) -> Markup {
-    let button = Button::new(session, "Retry all that match", words::task_address(task, "/retry"))
-        .asking(format!("Retry every failed run of {task} that matches and has not been retried?"));
+    let button =
+        Button::new(session, "Retry all that match", words::task_address(task, "/retry-some"))
+            .asking(format!(
+                "Retry every failed run of {task} that matches and has not been retried?"
+            ));
     html! { (narrowing.fields().into_iter().fold(button, |button, (name, value)| button.with(name, value))) }
 }
 

@@ -50,14 +50,29 @@ pub async fn save(postgres: &Postgres, provider: &str, budget: &Budget) -> Resul
     postgres.count(query).await.map(drop)
 }
 
-/// Returns the end and the reason of the hold that was saved.
-pub async fn clear_hold(tx: &mut Tx, provider: &str) -> Result<(i64, String)> {
+/// The hold that was cleared last, which ends at `until` in Unix milliseconds.
+#[derive(sqlx::FromRow)]
+pub struct Cleared {
+    pub until: i64,
+    pub reason: String,
+    /// Whether it was still in force just now.
+    pub was_held: bool,
+}
+
+/// Redis's `live` hold may be newer than the saved one.
+pub async fn clear_hold(tx: &mut Tx, provider: &str, live: &Budget) -> Result<Cleared> {
     let sql = "
-        with cleared as (
-            insert into syncfleet.budgets as saved (provider, hold_version) values ($1, syncfleet.millis(now()))
-            on conflict (provider) do update set hold_until_ms = 0, hold_reason = '',
-                hold_version = greatest(saved.hold_version + 1, excluded.hold_version)
+        with held as (
+            select * from (
+                select hold_until_ms, hold_reason from syncfleet.budgets where provider = $1 union select $2, $3
+            ) both_stores where hold_until_ms > syncfleet.millis(now()) order by 1 desc limit 1
         )
-        select hold_until_ms, hold_reason from syncfleet.budgets where provider = $1";
-    Ok(tx.fetch(query!(sql, provider)).await?.pop().unwrap_or_default())
+        insert into syncfleet.budgets as saved (provider, hold_version, cleared_until_ms, cleared_reason)
+        select $1, syncfleet.millis(now()), coalesce(max(hold_until_ms), 0), coalesce(max(hold_reason), '') from held
+        on conflict (provider) do update set hold_until_ms = 0, hold_reason = '',
+            hold_version = greatest(saved.hold_version + 1, excluded.hold_version),
+            cleared_until_ms = coalesce(nullif(excluded.cleared_until_ms, 0), saved.cleared_until_ms),
+            cleared_reason = coalesce(nullif(excluded.cleared_reason, ''), saved.cleared_reason)
+        returning cleared_until_ms as until, cleared_reason as reason, exists (select from held) as was_held";
+    tx.fetch_one(query!(sql, provider, live.hold_until, &live.hold_reason)).await
 }

@@ -1,4 +1,4 @@
-//! Deleting what is older than `keep`, a batch at a time. A scope stays while its task is known.
+//! Deleting what is older than `keep`, a batch at a time. Watermarks stay, and so does a known task's status.
 
 use std::time::Duration;
 
@@ -83,8 +83,8 @@ pub async fn offers(postgres: &Postgres, keep: Duration) -> Result<usize> {
     Ok(deleted as usize)
 }
 
-/// Forgets the scopes whose task no process has known for `keep`, unless they have open jobs.
-/// Returns how many it forgot, or began or ceased to count that time for.
+/// Deletes the status of scopes whose task no process has known for `keep`, unless they have open jobs.
+/// Returns how many it deleted, or began or ceased to count that time for.
 pub async fn scopes(postgres: &Postgres, keep: Duration, configured: &[&str]) -> Result<usize> {
     let sql = "
         with known as (
@@ -94,14 +94,16 @@ pub async fn scopes(postgres: &Postgres, keep: Duration, configured: &[&str]) ->
             where scope = any(array(
                 select scope from syncfleet.scopes where (unknown_since is null) <> (task in (select * from known))
                 limit 1000 for no key update skip locked))
-            returning 1::bigint
-        )
-        select * from noted union all select syncfleet.drop_scope(scope) from (
-            select scope from syncfleet.scopes
-            where unknown_since < now() - $1 * interval '1 second' and task not in (select * from known)
-              and slot_run is null and not exists (select from syncfleet.jobs where scope = scopes.scope and outcome is null)
-            limit 200 for update skip locked
-        ) expired";
+            returning 1
+        ), expired as (
+            delete from syncfleet.scopes where scope = any(array(
+                select scope from syncfleet.scopes
+                where unknown_since < now() - $1 * interval '1 second' and task not in (select * from known)
+                  and slot_run is null and not exists (select from syncfleet.jobs where scope = scopes.scope and outcome is null)
+                limit 200 for update skip locked))
+            returning scope
+        ), failures as (delete from syncfleet.failures where scope in (select * from expired))
+        select from noted union all select from expired";
     postgres.count(|| query!(sql, keep.as_secs_f64(), configured)).await
 }
 

@@ -6,17 +6,20 @@ use crate::value::{
     scope,
 };
 
-/// Those of these scopes that exist.
+/// Those of these scopes that have a status or a watermark.
 pub async fn existing(postgres: &Postgres, scopes: &[String]) -> Result<Vec<String>> {
-    let sql = "select scope from syncfleet.scopes where scope = any($1)";
+    let sql = "select scope from syncfleet.scopes where scope = any($1)
+               union select scope from syncfleet.watermarks where scope = any($1)";
     postgres.fetch(|| query!(sql, scopes)).await.map(column)
 }
 
 /// A task's scopes that have these params, among others.
 pub async fn scopes_of(postgres: &Postgres, task: &str, params: &Map) -> Result<Vec<String>> {
-    let sql = "select scope from syncfleet.scopes
-               where task = $1 and (string_to_array(scope, ':') @> $2 or params @> $3::jsonb)
-               order by scope collate \"C\"";
+    let sql = "
+        select scope from syncfleet.scopes
+        where task = $1 and (string_to_array(scope, ':') @> $2 or params @> $3::jsonb)
+        union select scope from syncfleet.watermarks
+        where split_part(scope, ':', 1) = $1 and string_to_array(scope, ':') @> $2";
     let (pairs, params) = (scope::pairs(params), json::to_json(&params.clone().into()));
     postgres.fetch(|| query!(sql, task, &pairs, &params)).await.map(column)
 }

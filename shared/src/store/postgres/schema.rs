@@ -35,6 +35,7 @@ const MIGRATIONS: &[Script] = scripts![
     "0011_tick_batches",
     "0012_retired",
     "0013_sign_outs",
+    "0014_cleared_holds",
 ];
 
 /// Applied after the migrations. Views come last, because their locks make readers wait.

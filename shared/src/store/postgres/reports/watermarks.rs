@@ -49,7 +49,8 @@ pub struct WatermarkFilter {
 fn rows() -> String {
     format!(
         "select scope, task, nullif(key, '') as key, value, key as place
-         from syncfleet.watermarks join syncfleet.scopes using (scope)
+         from syncfleet.watermarks left join (select scope, params from syncfleet.scopes) known using (scope),
+             split_part(scope, ':', 1) task
          where value <> 'null' and ($1::text is null or task in ($1, $2)) and ($3::text is null or scope = $3)
            and (string_to_array(scope, ':') @> $4 or params @> $5::jsonb) and string_to_array(key, ':') @> $6
            and ($7::text is null or {})",
