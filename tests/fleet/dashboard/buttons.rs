@@ -101,12 +101,20 @@ async fn after_back_the_ticks_are_on_the_same_runs_even_off_the_page() {
         for run in chosen {
             browser.click(&format!("#run-{run} input"), "").await;
         }
-        for (arrivals, ticked) in [(1, &chosen[..]), (47, &chosen[1..])] {
+        for (arrivals, is_loaded_anew, ticked) in
+            [(1, true, &chosen[..]), (1, false, &chosen[..]), (46, true, &chosen[1..])]
+        {
+            if is_loaded_anew {
+                // A page that holds a lock is not kept for Back.
+                browser.eval("navigator.locks.request('page', () => new Promise(() => (window.locked = true)))").await;
+                browser.until("window.locked").await;
+            }
             browser.click(&format!("#run-{last} a.id"), "").await;
             browser.until("window.summary").await;
             let newest = enqueue_many(&fleet, arrivals).await;
             browser.back().await;
             browser.until(&format!("document.getElementById('run-{newest}')")).await;
+            assert_eq!(browser.eval("!window.locked").await, true);
             assert_eq!(browser.eval(TICKED).await, json!(ticked));
         }
         browser.until_it_says("#selection", "(1 not on this page)").await;

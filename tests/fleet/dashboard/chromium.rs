@@ -218,7 +218,7 @@ impl Chromium {
         assert_eq!(self.excess_width(name).await, 0, "{name} is too wide");
     }
 
-    /// How far the page scrolls sideways. If `BROWSER_SHOTS` names a folder, it first saves a
+    /// How far the page is too wide. If `BROWSER_SHOTS` names a folder, it first saves a
     /// picture there, as `NAME-WIDTH.png`.
     pub async fn excess_width(&mut self, name: &str) -> Value {
         if let Some(folder) = std::env::var_os("BROWSER_SHOTS") {
@@ -228,7 +228,10 @@ impl Chromium {
             let picture = BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();
             std::fs::write(Path::new(&folder).join(file), picture).unwrap();
         }
-        let excess = "document.documentElement.scrollWidth - document.documentElement.clientWidth";
+        // What floats above the page makes nothing scroll.
+        let excess = "Math.max(document.documentElement.scrollWidth,
+            ...[...document.querySelectorAll('.notice')].map(it => it.getBoundingClientRect().right)
+        ) - document.documentElement.clientWidth";
         self.eval(excess).await
     }
 

@@ -111,9 +111,9 @@ async fn retrying_many_asks_first_about_those_that_are_uncertain() {
         tick_three(browser, &coordinator, last).await;
 
         browser.double_click("button", "Retry selected").await;
+        assert_eq!(fleet.count(&retries).await, 0, "retried without asking");
         let asked = toast(browser).await;
         assert!(asked.contains(&format!("1 of 3 runs is uncertain: #{last}.")), "{asked}");
-        assert_eq!(fleet.count(&retries).await, 0);
         browser.fits("uncertain").await;
         browser.click("#toast button", "Retry only the others").await;
         browser

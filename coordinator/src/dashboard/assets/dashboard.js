@@ -168,7 +168,7 @@ function isHeld() {
   return performance.now() < heldUntil && (selecting || isInList || selection.size > 0);
 }
 
-function status() {
+function liveStatus() {
   if (stopped) return ["Stopped", "warn", "Press to resume live updates"];
   if (byId("trouble").hasChildNodes()) return ["Offline", "bad", "Press to stop trying"];
   if (isHeld()) return ["Held", "warn", "Updates wait a moment while you select. Press to resume them now"];
@@ -176,7 +176,7 @@ function status() {
 }
 
 function showStatus() {
-  const [live, [label, className, title]] = [byId("live"), status()];
+  const [live, [label, className, title]] = [byId("live"), liveStatus()];
   if (live.textContent !== label) live.textContent = label;
   Object.assign(live, { className, title, ariaPressed: String(!stopped) });
 }
