@@ -2,7 +2,7 @@
 
 use syncfleet_shared::{
     Stores,
-    model::failure::Category,
+    model::Category,
     observe::reports::{self, Param, RunFilter, Since},
 };
 

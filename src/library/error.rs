@@ -3,7 +3,7 @@
 use std::fmt;
 
 use syncfleet_shared::{
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     store::postgres::PostgresError,
 };
 use syncfleet_worker::write::write_failure;

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::{Serialize, de::DeserializeOwned};
 use syncfleet_shared::{
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     value::json,
 };
 use syncfleet_worker::http;

@@ -8,7 +8,7 @@ use std::{
 
 use serde::de::DeserializeOwned;
 use sqlx::PgConnection;
-use syncfleet_shared::model::failure::{Category, Failure};
+use syncfleet_shared::model::{Category, Failure};
 use syncfleet_worker::job::{self, OpenTx};
 
 use super::http::{Reply, Request};

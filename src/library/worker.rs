@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use syncfleet_shared::{
     Stores,
     config::Config,
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     observe::telemetry,
     shutdown,
 };

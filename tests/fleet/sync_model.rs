@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use syncfleet_shared::{
     Stores,
     config::{Config, Priority},
-    model::{entry::parse_member, limits::Limits},
+    model::{Limits, parse_member},
     operations::{self, NewRun, OperationError, Origin},
     store::{
         postgres::entries,

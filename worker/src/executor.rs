@@ -2,7 +2,7 @@
 
 use std::{pin::Pin, time::Duration};
 
-use syncfleet_shared::model::failure::{Category, Failure};
+use syncfleet_shared::model::{Category, Failure};
 
 type Sleeper<'a> =
     Box<dyn FnMut(Duration) -> Pin<Box<dyn Future<Output = ()> + Send + 'a>> + Send + 'a>;

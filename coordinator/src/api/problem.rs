@@ -9,7 +9,7 @@ use axum::{
 };
 use serde::Serialize;
 use syncfleet_shared::{
-    StoreError, config::UnknownName, model::failure::clipped, operations::OperationError,
+    StoreError, config::UnknownName, model::clipped, operations::OperationError,
     store::postgres::PostgresError,
 };
 use utoipa::ToSchema;

@@ -1,6 +1,6 @@
 //! Numbers, durations and addresses as text.
 
-pub use syncfleet_shared::{model::failure::clipped, observe::reports::grouped as number};
+pub use syncfleet_shared::{model::clipped, observe::reports::grouped as number};
 use url::form_urlencoded;
 
 /// Usage can be a count of tokens or a fraction of a cent.

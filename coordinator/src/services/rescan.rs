@@ -8,7 +8,7 @@ use std::{collections::HashMap, time::Duration};
 
 use syncfleet_shared::{
     StoreError, Stores,
-    model::entry::Entry,
+    model::Entry,
     store::{
         Fault,
         postgres::{budgets, entries, rescan},

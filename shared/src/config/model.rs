@@ -8,11 +8,7 @@ use serde_json::Value;
 
 use super::{Schedule, Secret};
 use crate::{
-    model::{
-        failure::Category,
-        limits::Limits,
-        retry::{FastRetry, SlowRetry},
-    },
+    model::{Category, FastRetry, Limits, SlowRetry},
     user_sql::Sql,
     value::{
         json,

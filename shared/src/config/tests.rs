@@ -5,11 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::value::json::Map;
 use crate::{
-    model::{
-        failure::Category,
-        limits::Rate,
-        retry::{FastRetry, SlowRetry},
-    },
+    model::{Category, FastRetry, Rate, SlowRetry},
     value::{json, template::Context},
 };
 

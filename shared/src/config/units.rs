@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::limits::{Quota, Window};
+use crate::model::{Quota, Window};
 
 const DAY: u64 = 86_400;
 /// Keeps every sum of a time and a duration far from overflow.

@@ -1,6 +1,8 @@
 //! The words that everything else uses: jobs' entries, failures, limits and retry policies.
 
-pub mod entry;
-pub mod failure;
-pub mod limits;
-pub mod retry;
+mod entry;
+mod failure;
+mod limits;
+mod retry;
+
+pub use self::{entry::*, failure::*, limits::*, retry::*};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rand::RngExt;
 
-use crate::model::failure::{Category, Failure};
+use crate::model::{Category, Failure};
 
 /// How a call is repeated inside the worker.
 #[derive(Clone, Copy, Debug, PartialEq)]

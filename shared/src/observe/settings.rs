@@ -2,7 +2,7 @@
 
 use crate::{
     config::Config,
-    model::retry::{FastRetry, SlowRetry},
+    model::{FastRetry, SlowRetry},
 };
 
 pub fn log(config: &Config) {

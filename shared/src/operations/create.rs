@@ -4,7 +4,7 @@ use super::{OperationError, Result, route};
 use crate::{
     Stores,
     config::{Kind, Task},
-    model::entry::Entry,
+    model::Entry,
     store::postgres::{
         PostgresError, Tx, audit,
         locks::{self, Tries},

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::{
     StoreError, Stores,
     config::Kind,
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     store::postgres::{
         Tx,
         locks::{self, Waiter},

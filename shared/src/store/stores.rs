@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use crate::{
     config::Config,
-    model::entry::{Entry, parse_member},
+    model::{Entry, parse_member},
     store::{
         fit::{Misfit, Standing},
         postgres::{Postgres, PostgresError, Tx, budgets, entries, rescan},

@@ -1,6 +1,6 @@
 //! Why the user's SQL failed.
 
-use crate::model::failure::{Category, Failure};
+use crate::model::{Category, Failure};
 
 /// Why a statement or an upsert failed. Its transaction must be rolled back.
 #[derive(Debug, thiserror::Error)]

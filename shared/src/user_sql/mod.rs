@@ -32,7 +32,7 @@ use self::{
     typed::{Typed, Typings},
 };
 use crate::{
-    model::failure::Failure,
+    model::Failure,
     value::{
         json::{self, Map},
         template::Context,

@@ -19,7 +19,7 @@ use super::{
     wrong,
 };
 use crate::{
-    model::failure::Failure,
+    model::Failure,
     value::{
         json::Rows,
         template::{Context, Large},

@@ -3,7 +3,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
 use hmac::{Hmac, KeyInit, Mac};
-use syncfleet_shared::model::failure::Category;
+use syncfleet_shared::model::Category;
 
 use super::*;
 

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use syncfleet_shared::model::failure::Category;
+use syncfleet_shared::model::Category;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpSocket, TcpStream},

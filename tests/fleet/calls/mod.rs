@@ -10,7 +10,7 @@ use std::{path::Path, sync::Arc};
 
 use syncfleet_shared::{
     config::{Config, Task},
-    model::failure::Failure,
+    model::Failure,
     value::template::Context,
 };
 use syncfleet_worker::http::{Caller, Exchange, Outcome, Position, Reply, Request};

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use syncfleet_shared::model::failure::Category::{self, *};
+use syncfleet_shared::model::Category::{self, *};
 
 use super::*;
 

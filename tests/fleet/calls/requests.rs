@@ -1,4 +1,4 @@
-use syncfleet_shared::model::failure::Category;
+use syncfleet_shared::model::Category;
 
 use super::*;
 

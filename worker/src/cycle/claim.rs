@@ -8,7 +8,7 @@ use std::{
 use syncfleet_shared::{
     StoreError,
     config::Priority,
-    model::entry::parse_member,
+    model::parse_member,
     store::redis::{Claim, Claimed},
 };
 use tokio::time::{sleep, timeout, timeout_at};

@@ -1,6 +1,6 @@
 //! Where a call goes. Nothing here can lead away from the provider's origin.
 
-use syncfleet_shared::model::failure::Failure;
+use syncfleet_shared::model::Failure;
 use url::{Position, Url, form_urlencoded};
 
 use super::{

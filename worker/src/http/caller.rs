@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use syncfleet_shared::{
     config::{Meaning, Provider, SizeLimits, Task},
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     value::json::aside,
 };
 

@@ -6,7 +6,7 @@ use reqwest::header::HeaderMap;
 use serde_json::{Map, Value};
 use syncfleet_shared::{
     config::{Meaning, Rule},
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     value::{json::Document, template::Context},
 };
 

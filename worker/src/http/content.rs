@@ -3,7 +3,7 @@
 use serde_json::Value;
 use syncfleet_shared::{
     config::{PagingStyle, Task},
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     value::json::{Document, Items, JsonError},
 };
 

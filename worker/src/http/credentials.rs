@@ -8,7 +8,7 @@ use reqwest::header::{AUTHORIZATION, HeaderMap};
 use syncfleet_shared::{
     config::{Provider, Secret, Task},
     locked,
-    model::failure::Failure,
+    model::Failure,
     value::template::Variable,
 };
 use url::Url;

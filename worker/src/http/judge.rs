@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName, LOCATION};
 use syncfleet_shared::{
     config::{Kind, Meaning, PagingStyle, Task, Work},
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     value::json::{self, Document},
 };
 

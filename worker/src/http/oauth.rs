@@ -13,7 +13,7 @@ use serde_json::Value;
 use syncfleet_shared::{
     config::OAuth,
     locked,
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     value::{json, template::url_escaped},
 };
 

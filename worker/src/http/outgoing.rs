@@ -11,7 +11,7 @@ use reqwest::{
 use serde::Serialize;
 use syncfleet_shared::{
     config::{Provider, Secret, Task},
-    model::failure::Failure,
+    model::Failure,
     store::clock,
 };
 use url::Url;

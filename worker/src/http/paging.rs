@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use syncfleet_shared::{
     config::{Meaning, PagingStyle, SizeLimits, Task},
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     value::{
         json::{self, Path, Rows},
         template::Context,

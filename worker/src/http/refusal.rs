@@ -1,8 +1,8 @@
 //! Requests that we will not make.
 
 use reqwest::header::{CONTENT_LENGTH, HOST, HeaderName, HeaderValue, TRANSFER_ENCODING};
-use syncfleet_shared::model::failure::Failure;
-pub use syncfleet_shared::model::failure::refusal;
+use syncfleet_shared::model::Failure;
+pub use syncfleet_shared::model::refusal;
 
 pub fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), Failure> {
     let name = HeaderName::try_from(name)

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use syncfleet_shared::{
     config::{Body, RequestSpec, Task},
-    model::failure::Failure,
+    model::Failure,
     value::template::{Context, JsonTemplate},
 };
 

@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::Value;
 use syncfleet_shared::{
     config::{Kind, Task},
-    model::failure::clipped,
+    model::clipped,
     value::json,
 };
 

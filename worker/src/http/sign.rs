@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
-use syncfleet_shared::model::failure::Failure;
+use syncfleet_shared::model::Failure;
 
 use super::refusal::refusal;
 

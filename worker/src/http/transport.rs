@@ -10,7 +10,7 @@ use reqwest::{
 };
 use syncfleet_shared::{
     config::Provider,
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     value::json::SMALL_BYTES,
 };
 use url::{Host, Url};

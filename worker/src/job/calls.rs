@@ -10,10 +10,13 @@ use jiff::Timestamp;
 use syncfleet_shared::{
     config::{Kind, Task, Work},
     locked,
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     observe::telemetry::CallSpan,
-    store::redis::{Admission, CallReport, Heard},
-    store::{clock, postgres::commit::CallRecord},
+    store::{
+        clock,
+        postgres::commit::CallRecord,
+        redis::{Admission, CallReport, Heard},
+    },
 };
 use tokio::time::sleep;
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 use syncfleet_shared::{
     config::Config,
-    model::failure::{Failure, refusal},
+    model::{Failure, refusal},
     store::postgres::{Tx, commit},
     user_sql::Sql,
     value::{

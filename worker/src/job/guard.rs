@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use syncfleet_shared::model::failure::Failure;
+use syncfleet_shared::model::Failure;
 
 use crate::{
     clock::Clock,

@@ -11,7 +11,7 @@ use serde_json::Value;
 use syncfleet_shared::{
     config::Kind,
     locked,
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     store::postgres::commit::{Event, Report},
     value::json,
 };

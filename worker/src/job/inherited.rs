@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use syncfleet_shared::{
     Stores,
-    model::failure::Failure,
+    model::Failure,
     store::postgres::{Tx, watermarks},
     value::scope,
 };

@@ -6,10 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, value::RawValue};
 use syncfleet_shared::{
     config::{Kind, Task},
-    model::{
-        entry::Role,
-        failure::{Category, Failure},
-    },
+    model::{Category, Failure, Role},
     observe::telemetry::continue_trace,
     store::postgres::start::Start,
     value::{

@@ -8,10 +8,7 @@ use std::{
 use syncfleet_shared::{
     config::Kind,
     locked,
-    model::{
-        entry::Role,
-        failure::{Category, Failure},
-    },
+    model::{Category, Failure, Role},
     store::postgres::commit::{CallRecord, Commit, Committed, Event, Progress, Report, Verdict},
 };
 use tokio::time::Instant;

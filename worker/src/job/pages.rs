@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::to_raw_value;
 use syncfleet_shared::{
     config::{Kind, Meaning, RequestSpec, SizeLimits},
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     store::postgres::commit::{Event, Progress, Report},
     value::template::Context,
 };

@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use syncfleet_shared::{
     config::Work,
-    model::{
-        entry::Role,
-        failure::{Category, Failure},
-    },
+    model::{Category, Failure, Role},
     store::{
         postgres::commit::{Committed, Event, Report, Verdict},
         redis::{CallReport, Due},

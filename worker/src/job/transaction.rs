@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::BoxFuture;
 use syncfleet_shared::{
     Stores,
-    model::{entry::Role, failure::Failure},
+    model::{Failure, Role},
     observe::metrics,
     store::postgres::{
         PostgresError, Tx,

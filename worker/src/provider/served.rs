@@ -9,7 +9,7 @@ use syncfleet_shared::{
     StoreError, Stores,
     config::Task,
     locked,
-    model::limits::Limits,
+    model::Limits,
     observe::metrics::{ProviderMetrics, samples::STEP},
     store::{
         postgres::budgets,

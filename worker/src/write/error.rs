@@ -1,7 +1,7 @@
 //! Why a write failed.
 
 use syncfleet_shared::{
-    model::failure::{Category, Failure, clipped},
+    model::{Category, Failure, clipped},
     store::postgres::PostgresError,
     user_sql::SqlError,
     value::json,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sqlx::{FromRow, PgConnection, Row, postgres::types::Oid};
 use syncfleet_shared::{
     config::Upsert,
-    model::failure::Failure,
+    model::Failure,
     user_sql::{SqlError, Type, wrong},
 };
 

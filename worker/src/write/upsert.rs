@@ -11,7 +11,7 @@ use sqlx::{Arguments, AssertSqlSafe, Connection, PgConnection, postgres::PgArgum
 use syncfleet_shared::{
     config::{Column, Upsert},
     locked,
-    model::failure::Failure,
+    model::Failure,
     user_sql::{Doubts, Rejection, SqlError, wrong},
     value::{
         json::{Map, Rows, aside},

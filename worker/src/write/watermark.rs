@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use syncfleet_shared::{
     config::{Column, Task, Watermark},
-    model::failure::Failure,
+    model::Failure,
     store::clock,
     user_sql::wrong,
     value::json::{self, Rows},

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
     config::Config,
-    model::failure::Category,
+    model::Category,
     observe::reports::{self, Run, RunFilter, RunState},
     store::clock,
 };

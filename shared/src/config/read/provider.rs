@@ -11,10 +11,7 @@ use crate::{
         Meaning, OAuth, Problem, Provider, Rule, Secret, keys, parse_duration, suggest,
         units::{parse_quota, parse_rate},
     },
-    model::{
-        limits::{Breaker, Limits, Quota, Rate},
-        retry::{FastRetry, SlowRetry},
-    },
+    model::{Breaker, FastRetry, Limits, Quota, Rate, SlowRetry},
     value::template::{Condition, Context},
 };
 

@@ -8,7 +8,7 @@ use crate::{
         Body, Fleet, Kind, Meaning, Missed, Priority, Provider, RequestSpec, Rule, Schedule, Task,
         Then, Trigger, UnknownName, Work,
     },
-    model::retry::{FastRetry, SlowRetry},
+    model::{FastRetry, SlowRetry},
 };
 
 /// Keys that describe a call or its reply.

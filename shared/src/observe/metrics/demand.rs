@@ -1,7 +1,7 @@
 //! How many jobs a provider could keep busy now: the figure to scale workers by.
 
 use crate::{
-    model::limits::Quota,
+    model::Quota,
     observe::reports::{BreakerState, Provider},
 };
 

@@ -15,7 +15,7 @@ use prometheus_client::{
 };
 
 use super::samples::Tally;
-use crate::{config::Provider, model::failure::Category, store::postgres::commit::Verdict};
+use crate::{config::Provider, model::Category, store::postgres::commit::Verdict};
 
 const SECONDS: [f64; 13] =
     [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];

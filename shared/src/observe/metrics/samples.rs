@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    model::failure::Category,
+    model::Category,
     store::postgres::{Postgres, PostgresError, samples},
 };
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Stores,
-    model::limits::{self, Limits},
+    model::{self, Limits},
     store::{
         Blame, clock,
         postgres::{
@@ -107,7 +107,7 @@ fn describe(
         _ => saved.budgets.get(name).cloned().unwrap_or_default(),
     };
     let rate =
-        |limits::Rate { calls, per, burst }| Rate { calls, per_seconds: per.as_secs_f64(), burst };
+        |model::Rate { calls, per, burst }| Rate { calls, per_seconds: per.as_secs_f64(), burst };
     Provider {
         name: name.to_owned(),
         paused: saved.is_paused(name),
@@ -145,7 +145,7 @@ fn breaker(limits: &Limits, budget: &Budget, now: i64) -> Breaker {
     }
 }
 
-fn quota(limits: &Limits, quota: &limits::Quota, budget: &Budget, now: i64) -> Quota {
+fn quota(limits: &Limits, quota: &model::Quota, budget: &Budget, now: i64) -> Quota {
     let current = budget.quotas.get(&quota.id()).filter(|spent| spent.window_end > now);
     let spent = current.map_or(0.0, |current| current.spent);
     Quota {

@@ -2,7 +2,7 @@
 
 use super::provider::Provider;
 use crate::{
-    model::failure::clipped,
+    model::clipped,
     store::{
         Fault,
         postgres::reports::{FailedCall, Reason, Time, Waiting},

@@ -17,7 +17,7 @@ use tracing::{Level, Metadata, Span, Subscriber};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
 
-use crate::model::failure::Failure;
+use crate::model::Failure;
 
 /// A collector that is down delays the exit by this much.
 pub(super) const FLUSH: Duration = Duration::from_secs(3);

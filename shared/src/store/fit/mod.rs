@@ -22,7 +22,7 @@ use crate::{
     StoreError, Stores,
     config::DEFAULT_PROVIDER,
     locked,
-    model::entry::{Entry, parse_member},
+    model::{Entry, parse_member},
     store::{
         postgres::{
             entries,

@@ -9,7 +9,7 @@ use sqlx::FromRow;
 
 use super::{Query, Result, Tx, array, query};
 use crate::{
-    model::failure::{Category, Failure},
+    model::{Category, Failure},
     user_sql::Staging,
 };
 

@@ -1,7 +1,7 @@
 //! Reading what Redis should hold for jobs.
 
 use super::{Postgres, Result, Tx, query};
-use crate::model::entry::Entry;
+use crate::model::Entry;
 
 const OF_JOBS: &str = "select * from syncfleet.entries($1)";
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use sqlx::{AssertSqlSafe, types::Json};
 
 use super::{Postgres, Result, query};
-use crate::model::limits::Limits;
+use crate::model::Limits;
 
 /// How often a worker says that it is alive. It counts as gone after three silences.
 pub const INTERVAL: Duration = Duration::from_secs(5);

@@ -1,7 +1,7 @@
 //! What the rescan compares Redis with, and the jobs that it ends.
 
 use super::{Postgres, Result, column, locks, query};
-use crate::{config::Fleet, model::entry::Entry};
+use crate::{config::Fleet, model::Entry};
 
 fn lease(fleet: &Fleet) -> f64 {
     fleet.lease.ttl().as_secs_f64()

@@ -8,7 +8,7 @@ use sqlx::FromRow;
 use uuid::Uuid;
 
 use super::{Postgres, Result, Tx, commit::Progress, locks, query};
-use crate::{config::Fleet, model::entry::Role};
+use crate::{config::Fleet, model::Role};
 
 /// One claim's jobs. Asking again with the same owner is safe: a start whose reply was lost is
 /// recognised.

@@ -15,7 +15,7 @@ use super::{
     script::{Script, millis, script, wait},
 };
 use crate::{
-    model::{entry::parse_member, limits::Limits},
+    model::{Limits, parse_member},
     store::trouble::{Fault, Trouble},
 };
 
@@ -121,7 +121,7 @@ pub struct Budget {
     /// The job whose call failed last, while `breaker_failures` counts it.
     pub last_failure: Option<i64>,
     pub next_slot: i64,
-    /// By [`crate::model::limits::Quota::id`].
+    /// By [`crate::model::Quota::id`].
     pub quotas: BTreeMap<String, Spent>,
 }
 

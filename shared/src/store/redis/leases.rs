@@ -4,7 +4,7 @@ use super::{
     Redis, RedisError,
     script::{Script, script},
 };
-use crate::model::entry::parse_member;
+use crate::model::parse_member;
 
 static LEASES: Script = script!(" flags=no-writes", "leases");
 static LOCK_HOLDERS: Script = script!(" flags=no-writes", "lock_holders");

@@ -7,7 +7,7 @@ use super::{
     budget::limits_argument,
     script::{Script, millis, script, wait},
 };
-use crate::{config::Priority, model::limits::Limits};
+use crate::{config::Priority, model::Limits};
 
 static PUSH: Script = script!("", "push", "ours");
 static REMOVE: Script = script!(" flags=allow-oom", "remove", "ours", "locks");

@@ -9,7 +9,7 @@ use super::{
     Unparsed, exact_number, parse_stored, to_json,
     unparsed::{PIECE_BYTES, is_container, range, rewrite, values},
 };
-use crate::model::failure::{Category, Failure};
+use crate::model::{Category, Failure};
 
 #[derive(Clone, Debug)]
 pub enum Rows<'a> {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::bridge;
 use crate::{
-    model::failure::Failure,
+    model::Failure,
     value::json::{Document, Map, Rows, Sliced, Unparsed},
 };
 

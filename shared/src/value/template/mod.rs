@@ -22,7 +22,7 @@ use minijinja::{Environment, Expression, Value as Jinja};
 use serde_json::Value;
 
 use crate::{
-    model::failure::{Failure, refusal},
+    model::{Failure, refusal},
     value::json,
 };
 

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::failure::Category;
+use crate::model::Category;
 
 fn context(params: &str) -> Context {
     Context::new(json::parse_stored(params).unwrap().as_object().unwrap())

@@ -8,7 +8,7 @@ use serde_json::json;
 use utoipa::IntoParams;
 
 use super::{Limit, RunState, values::run_id};
-use crate::{config::parse_duration, model::failure::Category};
+use crate::{config::parse_duration, model::Category};
 
 /// A run must meet all that is given.
 #[derive(Clone, Debug, Default, Deserialize, IntoParams)]

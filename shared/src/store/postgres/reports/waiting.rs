@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::{Time, read, stuck::HOLDER};
 use crate::{
-    model::entry::Entry,
+    model::Entry,
     store::postgres::{Postgres, Result, query},
 };
 
