@@ -105,12 +105,14 @@ async fn after_back_the_ticks_are_on_the_same_runs_even_off_the_page() {
             [(1, true, &chosen[..]), (1, false, &chosen[..]), (46, true, &chosen[1..])]
         {
             if is_loaded_anew {
-                // A page that holds a lock is not kept for Back.
                 browser.eval("navigator.locks.request('page', () => new Promise(() => (window.locked = true)))").await;
                 browser.until("window.locked").await;
             }
             browser.click(&format!("#run-{last} a.id"), "").await;
             browser.until("window.summary").await;
+            // A page is not kept for Back if the next one wants its lock.
+            browser.eval("navigator.locks.request('page', () => (window.freed = true))").await;
+            browser.until("window.freed").await;
             let newest = enqueue_many(&fleet, arrivals).await;
             browser.back().await;
             browser.until(&format!("document.getElementById('run-{newest}')")).await;

@@ -150,7 +150,8 @@ async fn clearing_a_hold_releases_the_jobs_that_met_it_and_can_leave_a_pause() {
 #[tokio::test]
 async fn clearing_a_hold_again_releases_a_job_that_was_locked_the_first_time() {
     let mended = Gate::closed();
-    let fleet = Fleet::start(CONFIG, "", &provider(mended).await).await;
+    let provider = provider(mended).await;
+    let fleet = Fleet::start(CONFIG, "", &provider).await;
     let _worker = fleet.worker().await;
     let held = run_until(&fleet, "send", 503, "retrying").await;
     mended.open();

@@ -63,6 +63,7 @@ pub async fn end_on_failure(postgres: &Postgres, task: &str) -> Result<()> {
 
 #[derive(sqlx::FromRow)]
 pub struct Traces {
+    /// Only those count that some process accepted: a mistyped name was never a task.
     pub has_runs: bool,
     pub is_paused: bool,
     pub is_served: bool,
@@ -75,7 +76,7 @@ pub struct Traces {
 /// What is left of a task, apart from its scopes.
 pub async fn traces(postgres: &Postgres, task: &str) -> Result<Traces> {
     let sql = "
-        select exists (select from syncfleet.jobs where task = $1 and run_id is null and outcome is not null) as has_runs,
+        select exists (select from syncfleet.jobs where task = $1 and run_id is null and outcome is not null and routed) as has_runs,
                exists (select from syncfleet.pauses where name = $1 and paused) as is_paused,
                exists (select from syncfleet.sweeps join syncfleet.jobs on id = sweeps.run_id where task = $1) as is_unswept,
                syncfleet.is_served($1) as is_served, providers
