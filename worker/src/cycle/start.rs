@@ -118,7 +118,7 @@ impl Cycle {
         lease.started.store(true, Relaxed);
         let handler = self.tasks.get(&tools.task.name).and_then(|(_, handler)| handler.as_ref());
         let attempt = Attempt::new(tools, lease.clone(), start);
-        let span = attempt.span();
+        let span = attempt.input.span();
         let mut slot = Some(slot);
         let free_slot = async {
             lease.idle.notified().await;

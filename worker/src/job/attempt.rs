@@ -33,7 +33,7 @@ pub struct Tools {
 
 pub struct Attempt {
     pub(super) tools: Arc<Tools>,
-    pub(super) input: Arc<Input>,
+    pub input: Arc<Input>,
     pub(super) guard: Arc<Guard>,
     pub(super) ledger: Ledger,
 }
@@ -47,10 +47,6 @@ impl Attempt {
         let guard = Arc::new(Guard::new(lease, tools.task.attempt_timeout));
         let ledger = Ledger::new(input.clone(), guard.clone(), tools.commits.clone());
         Arc::new(Self { tools, input, guard, ledger })
-    }
-
-    pub fn span(&self) -> tracing::Span {
-        self.input.span()
     }
 
     pub(super) fn calls(&self) -> Calls<'_> {

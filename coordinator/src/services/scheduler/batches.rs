@@ -53,11 +53,7 @@ pub async fn start<'a>(
     schedules::savepoint(tx).await?;
     match start_each(tx, config, task, batch).await {
         // A value that PostgreSQL cannot store would be refused for ever, ahead of all other batches.
-        Err(error)
-            if error
-                .code()
-                .is_some_and(|code| code.starts_with("22") || code.starts_with("54")) =>
-        {
+        Err(error) if error.is_in(&["22", "54"]) => {
             schedules::back_to_savepoint(tx).await?;
             let message = format!("a batch of {} runs was refused: {error}", batch.sets.len());
             batch.row.skip(tx, batch.instant(), Skip::Error(message)).await.map(|()| None)

@@ -6,23 +6,13 @@ use sqlx::{FromRow, PgExecutor};
 use super::{Result, Tx, array, query};
 use crate::config::{Kind, Task};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, sqlx::Type)]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
 pub enum Origin {
     Schedule,
     Startup,
     Manual,
     Enqueue,
-}
-
-impl Origin {
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::Schedule => "schedule",
-            Self::Startup => "startup",
-            Self::Manual => "manual",
-            Self::Enqueue => "enqueue",
-        }
-    }
 }
 
 /// A run that has been checked against its task, which operations do.
@@ -92,7 +82,7 @@ pub async fn start_syncs(
                from syncfleet.start_syncs($1, $2, $3, $4, $5::jsonb[], $6, $7::jsonb[]),
                     unnest(runs, verdicts) with ordinality started (run, verdict, n)
                order by n";
-    let query = query!(sql, &task.name, origin.as_str(), !task.on_failure.is_empty())
+    let query = query!(sql, &task.name, origin, !task.on_failure.is_empty())
         .bind(array(runs, |run| &run.scope_or_lock))
         .bind(array(runs, |run| &run.params))
         .bind(array(runs, |run| &run.idempotency_key))
@@ -110,7 +100,7 @@ pub async fn insert(
     let sql = "select run, case when created then 'created' else 'seen' end as verdict, due
                from syncfleet.insert_runs($1, $2, $3, $4, $5, $6, $7, $8, $9)";
     let routed = task.kind == Kind::Action;
-    let query = query!(sql, &task.name, origin.as_str(), routed, !task.on_failure.is_empty())
+    let query = query!(sql, &task.name, origin, routed, !task.on_failure.is_empty())
         .bind(array(runs, |run| &run.params))
         .bind(array(runs, |run| run.scope_or_lock.as_ref().filter(|_| routed)))
         .bind(array(runs, |run| &run.idempotency_key))

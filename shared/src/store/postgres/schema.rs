@@ -5,11 +5,10 @@
 
 use std::time::Duration;
 
-use sha2::{Digest, Sha256};
 use sqlx::{AssertSqlSafe, Executor, FromRow, postgres::PgErrorPosition};
 
 use super::{Postgres, PostgresError, Tx};
-use crate::config::Config;
+use crate::{config::Config, value::scope::short_hash};
 
 macro_rules! scripts {
     ($($name:literal),* $(,)?) => {
@@ -280,7 +279,7 @@ impl Script<'_> {
     }
 
     fn checksum(&self) -> String {
-        Sha256::digest(self.sql).iter().map(|byte| format!("{byte:02x}")).collect()
+        short_hash(self.sql, 32)
     }
 
     fn row<'a>(&self, applied: &'a [Applied]) -> Option<&'a Applied> {
