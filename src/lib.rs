@@ -71,7 +71,7 @@ mod library;
 
 /// The version of sqlx that [`Transaction`] and [`enqueue`] work with.
 pub use sqlx;
-pub use syncfleet_shared::model::{Category, Failure};
+pub use syncfleet_shared::model::{Category, Failure, Priority};
 pub use syncfleet_worker::executor::Retry;
 
 pub use self::library::{

@@ -12,6 +12,7 @@ use syncfleet_shared::{StoreError, Stores, store::Watch};
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
+use self::api::waiters::Waiters;
 pub use self::{
     api::access::{Access, AccessError},
     base_path::BasePath,
@@ -41,7 +42,10 @@ pub async fn run_under(
     stores.redis.pool_reads();
     let services_ended = shutdown.child_token();
     let access = Arc::new(access);
-    let routes = api::router(stores.clone(), access.clone(), &base.to_string())
+    let waiters = Arc::new(Waiters::new(services_ended.clone()));
+    let _waking =
+        AbortOnDropHandle::new(tokio::spawn(waiters.clone().wake(stores.postgres.clone())));
+    let routes = api::router(stores.clone(), access.clone(), waiters, &base.to_string())
         .merge(dashboard::router(stores.clone(), access.clone()));
     let server = server::serve(listener, routes, access, base, services_ended.clone());
     let services = async {

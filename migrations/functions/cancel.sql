@@ -1,4 +1,4 @@
--- revision 2
+-- revision 3
 -- Stopping a run: cancelled by an operator, or superseded by a newer run.
 
 -- A job that waits is cancelled now. One that runs is told, and its run ends when it has stopped.
@@ -11,11 +11,16 @@ declare
 begin
     if run.id is null or run.run_id is not null or run.outcome is not null or run.stop is not null then
         return null;
+    -- The first decision stands, unless the SQL that goes with it keeps failing.
+    elsif run.progress ? 'is_decided' and not exists (
+        select from syncfleet.jobs where run_id = _run and outcome is null and role = 'on_decision' and attempts > 0
+    ) then
+        return null;
     end if;
     update syncfleet.jobs set stop = 'cancelled' where id = _run;
     if run.phase = 'running' then
         return '{}';
-    elsif run.phase <> 'parts' then
+    elsif run.phase not in ('parts', 'awaiting') then
         return syncfleet.finish_run(_run, 'cancelled', null);
     end if;
     update syncfleet.jobs set stop = 'cancelled' where run_id = _run and outcome is null and phase = 'running';

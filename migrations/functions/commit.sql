@@ -1,4 +1,4 @@
--- revision 4
+-- revision 5
 -- Step 4 of the job cycle: a holder's report is fenced, and then applied.
 
 -- Calls are recorded whoever holds the job now.
@@ -25,7 +25,7 @@ returns text language sql immutable as $$
         when _report ->> 'event' = 'saved' and _job.saves > (_report ->> 'saves')::integer then 'repeated'
         when _job.stop is null or _report ->> 'event' = 'failed' then 'committed'
         -- An action that got this far has had its effect, and saying so serves better than `cancelled`.
-        when _report ->> 'event' = 'succeeded' and _job.scope is null then 'committed'
+        when _report ->> 'event' = 'succeeded' and _job.scope is null and _job.role in ('run', 'part') then 'committed'
         else 'stopped'
     end
 $$;
@@ -43,6 +43,8 @@ begin
         delete from syncfleet.failures where scope = _job.scope and key = _job.key;
         touched := syncfleet.replace_older(_job, 'superseded');
         return touched || syncfleet.review_run(_job.id);
+    elsif event = 'awaiting' then
+        return syncfleet.await_run(_job, _report);
     elsif event = 'succeeded' then
         if _report ? 'watermark' then
             insert into syncfleet.watermarks values (_job.scope, _job.key, _report -> 'watermark')
@@ -51,6 +53,8 @@ begin
         return syncfleet.after_job(_job);
     elsif _job.stop is not null then
         return syncfleet.finish_job(_job, _job.stop, null);
+    elsif _report ? 'run_delay_ms' then
+        return syncfleet.retry_awaited(_job, (_report ->> 'run_delay_ms')::bigint);
     elsif event = 'failed' and _report ->> 'delay_ms' is null then
         return syncfleet.finish_job(_job, 'failed', _job.error);
     end if;
@@ -66,7 +70,7 @@ begin
     return touched;
 end $$;
 
--- A report's `event` is saved, fanned_out, succeeded, failed or handed_back. A null report is an
+-- A report's `event` is saved, fanned_out, awaiting, pending, succeeded, failed or handed_back. A null report is an
 -- action's plain success, and is answered only if it was not committed. No id may come twice.
 create or replace function syncfleet.commit_jobs(_ids bigint[], _tokens integer[], _reports text[], _calls text)
 returns setof syncfleet.commit
@@ -91,6 +95,9 @@ begin
         overtaken := array(
             select id from (select id, scope, epoch from syncfleet.jobs where id = any(_ids) order by scope collate "C" offset 0) held
             where epoch <> (select epoch from syncfleet.scopes where scope = held.scope for no key update));
+        perform from syncfleet.jobs
+        where id = any(array(select run_id from syncfleet.jobs where id = any(_ids) and scope is null))
+        order by id for no key update;
         with updated as (
             update syncfleet.jobs set
                 saves = saves + (report ? 'saves')::integer,
@@ -100,9 +107,10 @@ begin
                 uncertain = uncertain or report ? 'uncertain',
                 has_on_failure = report ? 'has_on_failure',
                 attempts = attempts + (event in ('fanned_out', 'failed') or event = 'handed_back' and stop is not null)::integer,
-                phase = case when event in ('saved', 'succeeded') then phase when event = 'fanned_out' then 'parts' else 'queued' end,
+                recoveries = case when event = 'pending' then 0 else recoveries end,
+                phase = case when event in ('saved', 'succeeded', 'awaiting') then phase when event = 'fanned_out' then 'parts' else 'queued' end,
                 due_at = coalesce(clock_timestamp() + (report ->> 'delay_ms')::bigint * interval '1 millisecond', due_at),
-                error = case when event <> 'fanned_out' then coalesce((report -> 'error') - 'uncertain', error) end
+                error = coalesce((report -> 'error') - 'uncertain', case when event not in ('fanned_out', 'pending') then error end)
             from unnest(_ids, _tokens, _reports::jsonb[]) held (id, token, report), lateral (select report ->> 'event' as event) _
             where jobs.id = held.id and report is not null
               and syncfleet.verdict(jobs, held.token, report, held.id = any(overtaken)) = 'committed'
@@ -114,7 +122,8 @@ begin
     at := clock_timestamp();
     update syncfleet.jobs set outcome = 'succeeded', finished_at = at, attempts = attempts + 1, error = null
     from unnest(_ids) with ordinality held (id, n)
-    where jobs.id = held.id and (_reports[n] is null or held.id = any(succeeding)) and syncfleet.holds(jobs, _tokens[n]);
+    where jobs.id = held.id and syncfleet.holds(jobs, _tokens[n])
+      and (_reports[n] is null and (options ? 'line') is not true or held.id = any(succeeding));
     get diagnostics succeeded = row_count;
     if plain and succeeded = cardinality(_ids) then
         return;
@@ -127,6 +136,11 @@ begin
         order by report ->> 'event' <> 'handed_back', id
     loop
         select * into job from syncfleet.jobs where id = asked.id for no key update;
+        -- The end of a run in a line is never plain, whatever its worker's config says.
+        if asked.report is null and syncfleet.holds(job, asked.token) then
+            return next syncfleet.commit_job(asked.id, asked.token, '{"event": "succeeded"}');
+            continue;
+        end if;
         answer := row(asked.id, 'committed', job.saves, null, null);
         if asked.id = any(saved) then
             answer.saves := job.saves - (asked.report ? 'saves')::integer;
@@ -142,7 +156,7 @@ begin
                 end if;
             end if;
         end if;
-        select due into answer.due from syncfleet.entries(array[asked.id]);
+        select due into answer.due from syncfleet.entries_of(array[asked.id]);
         return next answer;
     end loop;
 end $$;

@@ -1,4 +1,4 @@
--- revision 2
+-- revision 3
 -- How attempts, jobs and runs end, and what follows for their scope. Callers hold the job's lock.
 
 create or replace function syncfleet.note_attempt(_job syncfleet.jobs, _outcome text, _error jsonb) returns void
@@ -44,7 +44,9 @@ begin
     end if;
     if _job.run_id is null then
         return syncfleet.after_run(_job);
-    elsif _job.role = 'part' and _job.outcome = 'succeeded' then
+    elsif _job.role in ('timeout', 'poll', 'on_decision') and (select stop is null from syncfleet.jobs where id = _job.run_id) then
+        return touched || syncfleet.after_await_job(_job);
+    elsif _job.role = 'part' and _job.outcome = 'succeeded' and _job.scope is not null then
         touched := touched || syncfleet.replace_older(_job, 'succeeded');
     end if;
     return touched || syncfleet.review_run(_job.run_id);
@@ -60,6 +62,15 @@ begin
         insert into syncfleet.jobs (run_id, task, role, origin, key)
         values (_run.id, _run.task, 'on_failure', _run.origin, 'on_failure') returning id into other;
         touched := touched || other;
+    end if;
+    if _run.options ? 'line' then
+        touched := touched || syncfleet.leave_line(_run);
+    end if;
+    if _run.phase = 'awaiting' then
+        touched := touched || syncfleet.end_await(_run.id);
+    elsif _run.phase = 'parts' and _run.scope is null and _run.outcome <> 'succeeded' then
+        update syncfleet.jobs set uncertain = true
+        where id = _run.id and exists (select from syncfleet.jobs where run_id = _run.id and uncertain);
     end if;
     if _run.scope is null then
         return touched;
@@ -125,8 +136,8 @@ begin
     -- Behind a newer run, which will supersede this one if it succeeds as a whole.
     insert into syncfleet.jobs (run_id, task, role, origin, scope, key, turn, phase)
     select _run, run.task, 'on_success', run.origin, run.scope, 'on_success', run.turn,
-           case when slot_run <> _run then 'following' else 'queued' end
-    from syncfleet.scopes where scope = run.scope
+           case when (select slot_run from syncfleet.scopes where scope = run.scope) <> _run then 'following' else 'queued' end
+    where run.scope is null or exists (select from syncfleet.scopes where scope = run.scope)
     on conflict do nothing returning id into closer;
     if closer is null then
         return syncfleet.finish_run(_run, 'succeeded', null);

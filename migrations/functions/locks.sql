@@ -1,15 +1,19 @@
--- revision 3
+-- revision 4
 -- The row locks that a transition takes first. Whoever waits for several scopes takes them in byte order.
 
--- Locks the scope before the job, the one order that every transition uses.
+-- Locks the scope, or else an action's run, before the job: the one order that every transition uses.
 create or replace function syncfleet.lock_job(_id bigint) returns syncfleet.jobs
 language plpgsql as $$
 declare
     job syncfleet.jobs;
     locked text;
 begin
-    select scope into locked from syncfleet.scopes
-    where scope = (select scope from syncfleet.jobs where id = _id) for no key update;
+    select scope, run_id into job.scope, job.run_id from syncfleet.jobs where id = _id;
+    if job.scope is not null then
+        select scope into locked from syncfleet.scopes where scope = job.scope for no key update;
+    elsif job.run_id is not null then
+        perform from syncfleet.jobs where id = job.run_id for no key update;
+    end if;
     select * into job from syncfleet.jobs where id = _id for no key update;
     -- The relay gave it its scope while we waited.
     if job.scope is not null and locked is null then

@@ -1,4 +1,4 @@
--- revision 2
+-- revision 3
 -- The end of a scope: forgotten, or handed over to its sync's new name.
 
 create or replace function syncfleet.is_served(_task text) returns boolean
@@ -58,6 +58,15 @@ declare
     job syncfleet.jobs;
     touched bigint[] := '{}';
 begin
+    -- Nor would anybody act on a decision.
+    for stopped in
+        update syncfleet.jobs set progress = progress - 'is_decided'
+        where task = _task and outcome is null and routed and phase = 'awaiting' and progress ? 'is_decided'
+          and not syncfleet.is_served(_task)
+        returning id
+    loop
+        touched := touched || syncfleet.cancel_run(stopped);
+    end loop;
     for stopped in
         select id from syncfleet.jobs
         where task = _task and outcome is null and routed and phase = 'running' and stop is not null

@@ -1,5 +1,22 @@
--- revision 2
+-- revision 3
 -- An operator's retry of a run that has ended.
+
+-- What a retry takes over of a job's progress.
+create or replace function syncfleet.inherited(_progress jsonb) returns jsonb
+language sql immutable as $$
+    select _progress - '{is_calling,callback_token,former_token,is_decided,reported}'::text[]
+$$;
+
+-- A run's parts, with those that had succeeded in the runs that it retries.
+create or replace function syncfleet.part_counts(_run bigint) returns jsonb
+language sql stable as $$
+    select jsonb_build_object('total', total + before, 'succeeded', succeeded + before, 'failed', failed)
+    from (
+        select count(*) as total, count(*) filter (where outcome = 'succeeded') as succeeded,
+               count(*) filter (where outcome = 'failed') as failed
+        from syncfleet.jobs where run_id = _run and role = 'part'
+    ) own, (select coalesce((options ->> 'succeeded_before')::bigint, 0) as before from syncfleet.jobs where id = _run) run
+$$;
 
 -- Starts a run like one that failed or was cancelled. An action keeps its Idempotency-Key.
 -- The verdict is created, seen (it was retried before), active, refused or unknown. The detail is
@@ -32,9 +49,16 @@ begin
         update syncfleet.jobs set retry_of = _run where id = retry_run.run_id;
     else
         verdict := 'created';
+        if old.phase = 'parts' then
+            old.options := coalesce(old.options, '{}') || jsonb_build_object(
+                'retries_parts_of', _run, 'succeeded_before', syncfleet.part_counts(_run) -> 'succeeded');
+        end if;
+        -- An ordered run joins its line again.
+        old.routed := old.routed and (old.options ? 'line' and not old.options ? 'debounced_since') is not true;
         run_id := (syncfleet.create_runs(old.task, 'manual', old.routed, old.has_on_failure,
-            array[old.params], array[old.lock], null, null, array[old.options])).runs[1];
-        update syncfleet.jobs set retry_of = _run, call_key = old.call_key, uncertain = old.uncertain, progress = old.progress
+            array[old.params], array[old.lock], null, null, array[old.options - '{line,debounced_since}'::text[]])).runs[1];
+        update syncfleet.jobs
+        set retry_of = _run, call_key = old.call_key, uncertain = old.uncertain, progress = syncfleet.inherited(old.progress)
         where id = retry_run.run_id;
         if old.options ? 'pair' and not syncfleet.reopen_pair(_run, run_id) then
             delete from syncfleet.jobs where id = retry_run.run_id;

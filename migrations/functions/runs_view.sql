@@ -1,4 +1,4 @@
--- revision 2
+-- revision 3
 -- How runs look from outside. Replacing a view keeps its grants, and can add columns only at its end.
 
 -- Totals are derived, so they take in the calls of a holder that was fenced off after the run ended.
@@ -8,7 +8,7 @@ select
     case
         when run.outcome is not null then run.outcome
         when run.stop is not null then 'cancel_requested'
-        when run.phase = 'running' then 'running'
+        when run.phase in ('running', 'awaiting') then run.phase
         when run.phase <> 'parts' then case when run.attempts > 0 then 'retrying' else 'queued' end
         when exists (
             select from syncfleet.jobs job
@@ -37,7 +37,7 @@ select
         ) totals (unit, total)
     ) as usage,
     run.result,
-    case when run.outcome is null and run.phase = 'parts' then (
+    case when run.outcome is null and run.phase in ('parts', 'awaiting') then (
         select job.error from syncfleet.jobs job
         where job.run_id = run.id and job.error is not null and job.outcome is distinct from 'succeeded' limit 1
     ) else run.error end || jsonb_build_object('uncertain', run.uncertain) as error,
@@ -52,7 +52,8 @@ select
     run.created_at, run.started_at, run.finished_at,
     case when run.outcome in ('failed', 'cancelled') then (
         select job.id from syncfleet.jobs job where job.retry_of = run.id
-    ) end as retried_as
+    ) end as retried_as,
+    run.progress -> 'reported' as progress
 -- The join keeps PostgreSQL from treating the view as writable.
 from syncfleet.jobs run, (select) read_only
 where run.run_id is null;

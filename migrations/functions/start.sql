@@ -1,4 +1,4 @@
--- revision 3
+-- revision 4
 -- Step 2 of the job cycle: a claimed job gets its fencing token, or is refused.
 
 -- Ends a started job whose lease has expired, if it must not be recovered. Null otherwise.
@@ -14,6 +14,15 @@ begin
     end if;
     return syncfleet.finish_job(_job, 'failed', syncfleet.failure('lost', format(
         'its lease expired %s times; the last worker was %s', _job.recoveries + 1, _job.worker)));
+end $$;
+
+-- Whether another run awaits with this job's lock.
+create or replace function syncfleet.is_locked_out(_job syncfleet.jobs) returns boolean
+language plpgsql stable as $$
+begin
+    return exists (
+        select from syncfleet.awaited_locks
+        where lock = _job.lock and _job.task = any(tasks) and run_id <> coalesce(_job.run_id, _job.id));
 end $$;
 
 -- Locks a job, and refuses it (no `params`), repeats its start (a `token`), or readies it for one.
@@ -65,6 +74,17 @@ begin
         answer.wait := answer.due - syncfleet.millis(at);
         return answer;
     end if;
+    if job.role = 'timeout' or job.role = 'poll' and run.progress ? 'is_decided' then
+        answer.due := null;
+        answer.touched := syncfleet.finish_job(job, case when run.progress ? 'is_decided' then 'superseded' else 'succeeded' end, null);
+        return answer;
+    end if;
+    -- Redis keeps such a job waiting, unless it has lost the lock. The jobs of an await are never refused,
+    -- because a late callback can make a second run await with the same lock.
+    if job.lock is not null and job.role in ('run', 'part') and not repeated and syncfleet.is_locked_out(job) then
+        answer.wait := 1000 + floor(random() * 1000);
+        return answer;
+    end if;
     -- A job whose worker died twice may be what killed it: each worker takes one such at a time.
     if job.recoveries + expired::integer >= 2 and not _take_suspect and not repeated then
         answer.wait := 100 + floor(random() * 700);
@@ -86,13 +106,16 @@ begin
 
     answer.origin := run.origin;
     answer.started_at := syncfleet.millis(coalesce(run.started_at, job.started_at));
-    answer.call_key := run.call_key;
+    answer.call_key := case when job.role = 'part' and job.scope is null
+        then encode(substr(sha256(convert_to(run.call_key || job.key, 'UTF8')), 1, 16), 'hex')::uuid else run.call_key end;
     answer.params := run.params::text;
     answer.detail := (coalesce(run.options, '{}') || jsonb_build_object(
         'run', run.id, 'role', job.role, 'scope', run.scope, 'key', job.key,
         'attempts', job.attempts, 'recoveries', job.recoveries, 'saves', job.saves,
         'recovered', expired, 'progress', job.progress,
         'part', case when job.role = 'part' then job.params end,
+        'awaited', case when job.role in ('poll', 'on_decision') then job.params end,
+        'callback_token', case when job.role = 'poll' then run.progress -> 'callback_token' end,
         'watermark', (select value from syncfleet.watermarks where scope = job.scope and key = job.key),
         'error', case when job.role = 'on_failure'
                       then run.error || jsonb_build_object('uncertain', run.uncertain) end
@@ -127,7 +150,8 @@ begin
         from unnest(_ids) with ordinality claimed (id, n)
         where job.id = claimed.id and case when prepared is not null then true else job.task = _tasks[n]
             and job.token = 0 and job.run_id is null and job.scope is null and job.progress is null
-            and job.routed and job.outcome is null and job.due_at <= at end
+            and job.routed and job.outcome is null and job.phase = 'queued' and job.due_at <= at
+            and (job.lock is null or not syncfleet.is_locked_out(job)) end
         returning job.id, job.token, null::bigint, null::bigint, coalesce(prepared[n].origin, job.origin),
             coalesce(prepared[n].started_at, at_millis), coalesce(prepared[n].call_key, job.call_key),
             coalesce(prepared[n].params, job.params::text), coalesce(prepared[n].detail, job.options::text), null::bigint[];
@@ -135,10 +159,10 @@ begin
         exit when started = cardinality(_ids) or prepared is not null;
 
         for asked in
-            select distinct claimed.*, job.scope collate "C" as scope from unnest(_ids, _tasks) claimed (id, task)
+            select distinct claimed.*, job.scope collate "C" as scope, job.run_id from unnest(_ids, _tasks) claimed (id, task)
             left join syncfleet.jobs job using (id)
             where job.leased_at is distinct from at or job.owner is distinct from _owner
-            order by scope nulls first, claimed.id
+            order by scope nulls first, job.run_id, claimed.id
         loop
             answer := syncfleet.prepare_start(
                 asked.id, asked.task, _owner, _lease_ms, _max_recoveries, _take_suspect, _steady);

@@ -11,6 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use syncfleet_shared::{
     config::{Config, Task},
+    model::Priority,
     operations::{Batch, NewRun, Origin},
     store::StoreError,
     value::json,
@@ -29,6 +30,9 @@ pub struct Args {
     task: String,
     /// One JSON object of params on each line [default: standard input]
     file: Option<PathBuf>,
+    /// In place of the task's: high, normal or low
+    #[arg(long)]
+    priority: Option<Priority>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -58,6 +62,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let mut tx = stores.postgres.begin_with(Duration::ZERO, None).await?;
     let (mut batch, mut count) = (Batch::new(task, Origin::Enqueue), 0);
     while let Some(runs) = batches.recv().await {
+        let runs = Vec::from_iter(runs.into_iter().map(|run| run.priority(args.priority)));
         count += batch.insert(&mut tx, &runs).await?.len();
         progress.set_position(count as u64);
     }

@@ -1,4 +1,4 @@
-//! Which part of a sync `try` fetches.
+//! Which part of a run `try` shows.
 
 use serde_json::Value;
 use syncfleet_shared::{
@@ -26,6 +26,7 @@ pub async fn choose(
         return given.is_empty().then_some(given).ok_or_else(no_parts);
     };
     let lacking = config.unknown_names(task, Some(&Vec::from_iter(given.keys().cloned())));
+    // Any name may be an action's param, so what it lacks shows only when its request is made.
     if !given.is_empty() && lacking.is_empty() {
         let is_listed = |value: &Value| task.chunk.is_none() || value.is_array();
         let listed = |value| if is_listed(&value) { value } else { Value::Array(vec![value]) };
@@ -36,7 +37,7 @@ pub async fn choose(
     let first = rows.first().ok_or_else(|| {
         let with = Vec::from_iter(scope::pairs(&given).into_iter().map(|it| format!(" with {it}")));
         Error::failed(format!(
-            "`each` gives no row{}, so no call; give every column that the sync uses, as `--part NAME=VALUE…`",
+            "`each` gives no row{}, so no call; give every column that the task uses, as `--part NAME=VALUE…`",
             with.concat()
         ))
     })?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use syncfleet_shared::{
     config::parse_duration,
+    model::Priority,
     observe::reports,
     operations::{self, NewRun, Origin},
     value::json::{self, Map},
@@ -32,6 +33,9 @@ pub struct Args {
     /// Ignore the watermark
     #[arg(long)]
     full: bool,
+    /// In place of the task's: high, normal or low
+    #[arg(long)]
+    priority: Option<Priority>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -67,7 +71,10 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let stores = global.fitting_stores().await?;
     let task = stores.config.task(&args.task)?;
     let params = params(&args.params, stores.config.fleet.limits.depth)?;
-    let run = NewRun::new(&stores.config, task, params)?.no_then(args.no_then).full(args.full);
+    let run = NewRun::new(&stores.config, task, params)?
+        .no_then(args.no_then)
+        .full(args.full)
+        .priority(args.priority);
     let created =
         operations::create(&stores, task, Origin::Manual, &[run], &global.actor()).await?;
     let id = created.first().ok_or_else(|| Error::failed("no run was created"))?.run();

@@ -54,6 +54,7 @@ fn summary(detail: &RunDetail) -> Option<String> {
         ("idempotency key", detail.idempotency_key.clone()),
         ("origin", Some(run.origin.clone())),
         ("state", Some(run.state.to_string())),
+        ("progress", run.progress.as_ref().map(ToString::to_string)),
         ("waits because", detail.waiting.as_ref().map(why)),
         ("error", run.error.as_ref().map(ToString::to_string)),
         ("uncertain", uncertain.then(|| "a call may have taken effect".into())),

@@ -218,7 +218,11 @@ fn failed_ticks(tasks: &[Task]) -> Table {
 fn tasks(tasks: &[Task]) -> Table {
     let mut table = Table::new(&["task", "provider", "open jobs", "note"]);
     for task in tasks.iter().filter(|task| task.open_jobs > 0 || task.paused) {
+        let awaiting = format!("{} awaiting", task.awaiting_runs);
+        let following = format!("{} behind an ordered lock", task.following_runs);
         let notes = [
+            (task.awaiting_runs > 0, awaiting.as_str()),
+            (task.following_runs > 0, following.as_str()),
             (task.paused, "paused"),
             (!task.known, "not in this config"),
             (task.workers == 0, "no live worker has it"),

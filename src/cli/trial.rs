@@ -31,7 +31,7 @@ const MIN_CELL_CHARS: usize = 24;
 pub struct Args {
     /// A sync or an action of the config
     task: String,
-    /// As for `run`; `previous` stands in for the result of the task before
+    /// As for `run`; `previous` stands in for the result of the task before, and `result` for an awaited call's
     #[arg(value_name = "NAME=VALUE")]
     params: Vec<String>,
     /// The columns of the part to fetch. `each` is asked only for those that are left out
@@ -62,7 +62,10 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let mut trial = Trial { config: &config, task, spec, caller, context };
     match (task.kind, args.json) {
         (Kind::Action, true) => say_json(&json!(trial.preview()?)),
-        (Kind::Action, false) => say_request(&trial.preview()?),
+        (Kind::Action, false) => {
+            say_request(&trial.preview()?);
+            trial.say_await(params.get("result"))?;
+        }
         (Kind::Sync, as_json) => trial.first_page(as_json).await?,
     }
     Ok(())
@@ -78,6 +81,9 @@ fn context(task: &Task, params: &Map, part: Map) -> Context {
     context.set("started_at", clock::now().to_string());
     context.set("idempotency_key", IDEMPOTENCY_KEY);
     context.set("previous", params.get("previous").cloned());
+    if task.awaits.is_some() {
+        context.set("callback_token", "[redacted]");
+    }
     if let Some(spec) = &task.watermark {
         context.set("watermark", spec.start.clone());
     }
@@ -123,6 +129,23 @@ impl Trial<'_> {
         let mut request = self.request(&Position::default())?;
         request.idempotency_key = Some(IDEMPOTENCY_KEY.into());
         self.caller.preview(self.task, &request).map_err(|failure| Error::usage(failure.message))
+    }
+
+    /// The poll can be shown only with a `result` that stands in for the call's.
+    fn say_await(&mut self, result: Option<&Value>) -> Result<(), Error> {
+        let Some(awaits) = &self.task.awaits else { return Ok(()) };
+        say(format_args!("\nthen it awaits the outcome, for up to {:?}", awaits.timeout));
+        let Some(poll) = &awaits.poll else { return Ok(()) };
+        let asked = match result {
+            Some(_) => {
+                Request::render(self.task, &poll.request, &self.context, &Position::default())
+                    .map_err(|failure| Error::usage(failure.message))?
+                    .describe()
+            }
+            None => "give result=JSON, as the call's reply, to see where".into(),
+        };
+        say(printable(&format!("it polls every {:?}: {asked}", poll.every)));
+        Ok(())
     }
 
     async fn first_page(&mut self, as_json: bool) -> Result<(), Error> {

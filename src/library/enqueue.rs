@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 use sqlx::PgExecutor;
-use syncfleet_shared::store::postgres::runs;
+use syncfleet_shared::{model::Priority, store::postgres::runs};
 
 use super::error::Error;
 
@@ -29,6 +29,7 @@ pub fn enqueue(task: &str, params: &impl Serialize) -> Enqueue {
         params: serde_json::to_string(params),
         idempotency_key: None,
         run_at: None,
+        priority: None,
     }
 }
 
@@ -40,6 +41,7 @@ pub struct Enqueue {
     params: serde_json::Result<String>,
     idempotency_key: Option<String>,
     run_at: Option<SystemTime>,
+    priority: Option<Priority>,
 }
 
 impl Enqueue {
@@ -55,11 +57,19 @@ impl Enqueue {
         self
     }
 
+    /// In place of the task's priority.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.priority = Some(priority);
+        self
+    }
+
     /// Inserts the run, and returns its id.
     pub async fn execute(self, transaction: impl PgExecutor<'_>) -> Result<i64, Error> {
         let run_at = self.run_at.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         let run_at = run_at.map(|since_epoch| since_epoch.as_secs_f64());
         let (params, key) = (self.params.map_err(Error::new)?, self.idempotency_key.as_deref());
-        runs::enqueue(transaction, &self.task, &params, key, run_at).await.map_err(Error::new)
+        runs::enqueue(transaction, &self.task, &params, key, run_at, self.priority)
+            .await
+            .map_err(Error::new)
     }
 }

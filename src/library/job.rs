@@ -8,7 +8,10 @@ use std::{
 
 use serde::de::DeserializeOwned;
 use sqlx::PgConnection;
-use syncfleet_shared::model::{Category, Failure};
+use syncfleet_shared::{
+    model::{Category, Failure},
+    store::postgres::reports::Reported,
+};
 use syncfleet_worker::job::{self, OpenTx};
 
 use super::http::{Reply, Request};
@@ -40,6 +43,18 @@ impl Job {
     pub fn previous<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         serde_json::from_str(self.0.previous())
             .map_err(|error| Failure::new(Category::Request, format!("previous: {error}")))
+    }
+
+    /// For a task with `await`, the credential with which whoever does the work can call back.
+    /// Once a callback has decided the run, the handler is stopped at its next call or commit.
+    pub fn callback_token(&self) -> Option<String> {
+        self.0.callback_token()
+    }
+
+    /// Shows how far the run has got. Each report is a write to PostgreSQL.
+    pub async fn progress(&self, done: u64, total: u64, message: &str) -> Result<(), Failure> {
+        let (done, total) = (Some(done.into()), Some(total.into()));
+        self.0.report(Reported { done, total, message: Some(message.into()) }).await
     }
 
     /// Calls the task's provider: through its budget, with its rules and fast retries, metered

@@ -11,7 +11,7 @@ use std::{
 
 use axum::{
     extract::{ConnectInfo, Request, State},
-    http::{HeaderMap, StatusCode, header, uri::Authority},
+    http::{HeaderMap, Method, StatusCode, header, uri::Authority},
     middleware::Next,
     response::Response,
 };
@@ -86,6 +86,20 @@ impl Access {
         write.then_some(Level::Write).or(read.then_some(Level::Read))
     }
 
+    pub(super) fn admit(&self, method: &Method, headers: &HeaderMap) -> Result<(), Problem> {
+        if self.is_open() {
+            return Ok(());
+        }
+        let refuse = |cause| Problem::new(StatusCode::UNAUTHORIZED, cause);
+        let token = bearer(headers)
+            .ok_or_else(|| refuse("send the token as `Authorization: Bearer TOKEN`"))?;
+        let level = self.level(token).ok_or_else(|| refuse("the token is wrong"))?;
+        if level == Level::Read && !method.is_safe() {
+            return Err(Problem::new(StatusCode::FORBIDDEN, "this token can only read"));
+        }
+        Ok(())
+    }
+
     /// A secret that replicas with the same token share, and that changes with it.
     pub fn secret(&self, level: Level) -> Option<&[u8; 32]> {
         match level {
@@ -120,19 +134,11 @@ pub(super) async fn require_token(
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    if !access.is_open() {
-        let refuse = |cause| Problem::new(StatusCode::UNAUTHORIZED, cause);
-        let token = bearer(request.headers())
-            .ok_or_else(|| refuse("send the token as `Authorization: Bearer TOKEN`"))?;
-        let level = access.level(token).ok_or_else(|| refuse("the token is wrong"))?;
-        if level == Level::Read && !request.method().is_safe() {
-            return Err(Problem::new(StatusCode::FORBIDDEN, "this token can only read"));
-        }
-    }
+    access.admit(request.method(), request.headers())?;
     Ok(next.run(request).await)
 }
 
-fn bearer(headers: &HeaderMap) -> Option<&str> {
+pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token)
 }

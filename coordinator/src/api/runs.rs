@@ -1,7 +1,9 @@
 //! Starting, reading, cancelling and retrying runs.
 
+use std::sync::Arc;
+
 use axum::{
-    Json,
+    Extension, Json,
     extract::State,
     http::{HeaderMap, StatusCode, Uri, header},
     response::{IntoResponse, Response},
@@ -12,6 +14,7 @@ use serde_json::{Map, Value, value::RawValue};
 use syncfleet_shared::{
     Stores,
     config::{Kind, Task},
+    model::Priority,
     observe::reports::{self, JobFilter, List, Run, RunDetail, RunFilter},
     operations::{self, CallKey, Creation, NewRun, Origin},
 };
@@ -23,6 +26,7 @@ use super::{
     body::{self, JsonBody},
     extract::{self, Actor, Nothing, Path, Query},
     problem::Problem,
+    waiters::{Wait, Waiters},
 };
 
 /// Each comes back in the answer, which the limit on the body's size alone would not bound.
@@ -51,6 +55,9 @@ struct RunRequest {
     /// Not before this time.
     #[schema(value_type = Option<String>, format = DateTime)]
     run_at: Option<Timestamp>,
+    /// `high`, `normal` or `low`, in place of the task's.
+    #[schema(value_type = Option<String>, pattern = "^(high|normal|low)$")]
+    priority: Option<Priority>,
 }
 
 /// One run, or an array of up to 10,000.
@@ -76,25 +83,26 @@ enum Accepted {
 #[utoipa::path(
     post, path = "/v1/tasks/{task}/runs", tag = "runs",
     params(
-        ("task" = String, Path),
+        ("task" = String, Path), Wait,
         ("traceparent" = Option<String>, Header, nullable = false, description = "A W3C trace for the runs to continue"),
     ),
     request_body = Option<RunRequests>,
     responses(
-        (status = ACCEPTED, description = "At least one run is new", body = Accepted),
-        (status = OK, description = "The task has seen every idempotency key", body = Accepted),
+        (status = ACCEPTED, description = "At least one run is new or, with `wait`, has not ended", body = Accepted),
+        (status = OK, description = "The task has seen every idempotency key or, with `wait`, every run has ended", body = Accepted),
         (status = CONFLICT, description = "The sync is active, as `run_id`"),
     ),
 )]
 async fn create_runs(
     State(stores): State<Stores>,
     Path(task): Path<String>,
-    _: Query<Nothing>,
+    Query(wait): Query<Wait>,
+    Extension(waiters): Extension<Arc<Waiters>>,
     Actor(actor): Actor,
     headers: HeaderMap,
     JsonBody(body): JsonBody,
 ) -> Result<Response, Problem> {
-    let task = stores.config.task(&task)?;
+    let (task, wait) = (stores.config.task(&task)?, wait.limit()?);
     let accept = |json: &RawValue| {
         new_run(&stores, task, json).map(|run| run.traceparent(extract::traceparent(&headers)))
     };
@@ -104,16 +112,21 @@ async fn create_runs(
     let creations = operations::create(&stores, task, origin, &runs, &actor).await?;
 
     let any_new = creations.iter().any(|creation| matches!(creation, Creation::Created(_)));
-    let status = if any_new { StatusCode::ACCEPTED } else { StatusCode::OK };
+    let status = |runs: &[Run]| {
+        let is_open = wait.map_or(any_new, |_| runs.iter().any(|run| !run.state.is_final()));
+        if is_open { StatusCode::ACCEPTED } else { StatusCode::OK }
+    };
     let ids: Vec<_> = creations.into_iter().map(Creation::run).collect();
+    waiters.until_ended(&ids, wait).await;
     Ok(match ids[..] {
         [id] if !is_array => {
             let run = reports::run(&stores, id).await?;
-            (status, location(id), Json(Accepted::One(Box::new(run)))).into_response()
+            (status(std::slice::from_ref(&run)), location(id), Json(Accepted::One(Box::new(run))))
+                .into_response()
         }
         _ => {
             let runs = reports::runs_by_id(&stores.postgres, &ids).await?;
-            (status, Json(Accepted::Many(List::whole(runs)))).into_response()
+            (status(&runs), Json(Accepted::Many(List::whole(runs)))).into_response()
         }
     })
 }
@@ -133,7 +146,7 @@ fn accept_each(
 }
 
 fn new_run(stores: &Stores, task: &Task, json: &RawValue) -> Result<NewRun, Problem> {
-    let RunRequest { params, idempotency_key, run_at } = body::object(json)?;
+    let RunRequest { params, idempotency_key, run_at, priority } = body::object(json)?;
     let params = match body::data(stores, "params", params.as_deref())? {
         Value::Object(params) => params,
         Value::Null => Map::new(),
@@ -142,7 +155,10 @@ fn new_run(stores: &Stores, task: &Task, json: &RawValue) -> Result<NewRun, Prob
     if run_at.is_some_and(|time| time >= LATEST_RUN_AT) {
         return Err(Problem::invalid("run_at: it must be before the year 9999"));
     }
-    Ok(NewRun::new(&stores.config, task, params)?.idempotency_key(idempotency_key)?.run_at(run_at))
+    Ok(NewRun::new(&stores.config, task, params)?
+        .idempotency_key(idempotency_key)?
+        .run_at(run_at)
+        .priority(priority))
 }
 
 fn location(run: i64) -> [(header::HeaderName, String); 1] {
@@ -166,14 +182,17 @@ async fn list_runs(State(stores): State<Stores>, uri: Uri) -> Result<Json<List<R
 
 /// Get a run, with its parts, attempts and calls
 #[utoipa::path(
-    get, path = "/v1/runs/{id}", tag = "runs", params(("id" = i64, Path), JobFilter),
+    get, path = "/v1/runs/{id}", tag = "runs", params(("id" = i64, Path), JobFilter, Wait),
     responses((status = OK, description = "The run", body = RunDetail)),
 )]
 async fn get_run(
     State(stores): State<Stores>,
     Path(id): Path<i64>,
-    Query(only): Query<JobFilter>,
+    Extension(waiters): Extension<Arc<Waiters>>,
+    uri: Uri,
 ) -> Result<Json<RunDetail>, Problem> {
+    let (mut waits, only): (_, JobFilter) = extract::query_with_repeated(&uri, "wait")?;
+    waiters.until_ended(&[id], Wait { wait: waits.pop() }.limit()?).await;
     Ok(Json(reports::run_detail(&stores, id, &only).await?))
 }
 

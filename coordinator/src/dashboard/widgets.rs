@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use maud::{Markup, Render, html};
 use serde_json::Number;
 use syncfleet_shared::{
-    observe::reports::{Cause, ExactJson, Reason, Run, Time, Waiting},
+    observe::reports::{Cause, ExactJson, Reason, Run, RunState, Time, Waiting},
     store::clock,
     value::json,
 };
@@ -28,8 +28,8 @@ impl Tone {
         match state {
             "failed" | "expired" => Self::Bad,
             "retrying" | "retry_pending" | "cancel_requested" => Self::Warn,
-            "running" => Self::Busy,
-            "succeeded" | "fanned_out" | "ok" => Self::Good,
+            "running" | "awaiting" => Self::Busy,
+            "succeeded" | "fanned_out" | "accepted" | "ok" => Self::Good,
             _ => Self::Quiet,
         }
     }
@@ -194,6 +194,11 @@ pub fn progress(run: &Run) -> Markup {
                     (words::number(parts.succeeded)) " of " (words::count(parts.total, "part"))
                     @if parts.failed > 0 { ", " (words::number(parts.failed)) " failed" }
                 }
+            }
+        } @else if let Some(reported) = run.progress.as_ref().filter(|_| run.state != RunState::Succeeded) {
+            div.progress {
+                @if let Some(share) = reported.share() { (meter(&[(Tone::Busy, share)])) }
+                span.reported { bdi { (reported) } }
             }
         }
     }

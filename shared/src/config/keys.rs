@@ -190,10 +190,7 @@ const RULE: Shape = Table(&[&[
 ]]);
 
 #[rustfmt::skip]
-pub const SYNC: Shape = Table(&[TASK, RETRIES, &[
-    key("each", Text, "SQL whose rows each become a part."),
-    key("chunk", Integer, "Rows of `each` per part. Each column becomes a list."),
-    key("part_key", List(&Text), "The columns of `each` that identify a part. Default: all."),
+pub const SYNC: Shape = Table(&[TASK, PARTS, RETRIES, &[
     key("renamed_from", Text, "The sync's former name, whose watermarks, status and waiting runs it takes over."),
     key("paging", PAGING, "How to reach the next page."),
     key("watermark", WATERMARK, "Remembers the highest number or time seen."),
@@ -201,9 +198,35 @@ pub const SYNC: Shape = Table(&[TASK, RETRIES, &[
 ]]);
 
 #[rustfmt::skip]
-pub const ACTION: Shape = Table(&[TASK, RETRIES, &[
+pub const ACTION: Shape = Table(&[TASK, PARTS, RETRIES, &[
     key("lock", Text, "A template. Actions of one provider that name the same lock take turns."),
+    key("ordered", Boolean, "A lock's runs go strictly in turn: one that waits to retry holds back the later ones."),
+    key("at_most_once", Boolean, "No repeat after a call that may have taken effect."),
+    key("debounce", DEBOUNCE, "A newer run supersedes the one that waits."),
+    key("await", AWAIT, "The work goes on after its call, until a callback or a poll ends it."),
 ]]);
+
+#[rustfmt::skip]
+const DEBOUNCE: Shape = Table(&[&[
+    key("key", Text, "A template. Default: the run's params."),
+    required("wait", Text, "How long a run waits for a newer one."),
+    key("at_most", Text, "The longest that newer runs can put the work off. Default: for ever."),
+]]);
+
+#[rustfmt::skip]
+const AWAIT: Shape = Table(&[&[
+    key("timeout", Text, "After this the run fails. Default: 24h."),
+    key("path", Text, "A template for the address to poll, in which `result` is the call's."),
+    key("every", Text, "The time between polls. Default: 10s."),
+    key("until", Text, "An expression over a poll's status, headers and body: the work is done."),
+    key("failed", Text, "Another: the work has failed."),
+]]);
+
+const PARTS: &[Key] = &[
+    key("each", Text, "SQL whose rows each become a part."),
+    key("chunk", Integer, "Rows of `each` per part. Each column becomes a list."),
+    key("part_key", List(&Text), "The columns of `each` that identify a part. Default: all."),
+];
 
 const TASK: &[Key] = &[
     key("provider", Text, "The provider that it calls."),
@@ -268,6 +291,11 @@ const RESULT: Shape = Table(&[&[
 const THEN: Shape = Table(&[&[
     required("task", Text, "The task to start."),
     key("when", Text, "SQL. No row, no run."),
+    key(
+        "after",
+        OneOf(&["success", "any"]),
+        "With any, also when some parts failed. Default: success.",
+    ),
 ]]);
 
 pub const MATCH: Shape = Table(&[&[

@@ -5,6 +5,7 @@
 
 mod error;
 mod identity;
+mod jobs;
 mod keys;
 mod load;
 mod masking;

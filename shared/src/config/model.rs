@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Schedule, Secret};
+pub use crate::model::Priority;
 use crate::{
     model::{Category, FastRetry, Limits, SlowRetry},
     user_sql::Sql,
@@ -139,15 +140,6 @@ impl Kind {
     }
 }
 
-/// Sorts the most urgent first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Priority {
-    High,
-    Normal,
-    Low,
-}
-
 #[derive(Clone, Debug)]
 pub struct Task {
     pub name: String,
@@ -158,6 +150,10 @@ pub struct Task {
     pub params: Vec<String>,
     pub work: Work,
     pub lock: Option<Template>,
+    pub ordered: bool,
+    pub at_most_once: bool,
+    pub debounce: Option<Debounce>,
+    pub awaits: Option<Await>,
     pub each: Option<Sql>,
     pub chunk: Option<usize>,
     /// The columns of `each` that make a part's key. Empty if all do.
@@ -190,6 +186,17 @@ impl Task {
             Work::Call(request) => Some(request),
             Work::Handler | Work::None => None,
         }
+    }
+
+    /// Whether a run that fails has anything left to do.
+    pub fn has_on_failure(&self) -> bool {
+        !self.on_failure.is_empty() || self.then.iter().any(|then| then.after_any)
+    }
+
+    /// Whether the counts of a run's parts are its result.
+    pub fn counts_parts(&self) -> bool {
+        self.each.is_some()
+            && (self.kind == Kind::Action || self.then.iter().any(|then| then.after_any))
     }
 
     /// The next instant of any of its schedules.
@@ -350,6 +357,31 @@ impl ResultSchema {
 pub struct Then {
     pub task: String,
     pub when: Option<Sql>,
+    /// Also when some parts have failed.
+    pub after_any: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Debounce {
+    /// Without one, runs with equal params share a key.
+    pub key: Option<Template>,
+    pub wait: Duration,
+    /// From the oldest run that was superseded.
+    pub at_most: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Await {
+    pub timeout: Duration,
+    pub poll: Option<Poll>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Poll {
+    pub request: RequestSpec,
+    pub every: Duration,
+    /// `failed` as a failure, and then `until` as `ok`.
+    pub ends: Vec<Rule>,
 }
 
 #[derive(Clone, Debug)]

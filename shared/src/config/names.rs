@@ -41,6 +41,11 @@ impl Task {
         let mut templates = Vec::new();
         let mut values: Vec<(String, Site, &JsonTemplate)> = Vec::new();
         templates.extend(self.lock.iter().map(|lock| ("lock".to_owned(), Site::Lock, lock)));
+        let debounced = self.debounce.iter().flat_map(|debounce| &debounce.key);
+        templates.extend(debounced.map(|key| ("debounce.key".to_owned(), Site::Lock, key)));
+        templates.extend(
+            self.poll().map(|it| ("await.path".to_owned(), Site::Request, &it.request.path)),
+        );
         if let Some(request) = self.request() {
             let site = Site::Request;
             templates.push(("path".into(), site, &request.path));
@@ -85,7 +90,7 @@ impl Task {
                 Some("only a job that fetches pages has")
             }
             "run_id" | "started_at" | "idempotency_key" | "previous" if site == Site::Lock => {
-                Some("a lock cannot use")
+                Some("a lock cannot use, nor a key")
             }
             "page" | "cursor" if self.paging.is_none() => Some("needs `paging`"),
             "watermark" if self.watermark.is_none() => Some("needs `watermark`"),

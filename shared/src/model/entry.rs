@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use super::Priority;
+
 /// What a job does for its run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, sqlx::Type)]
 #[serde(rename_all = "snake_case")]
@@ -13,9 +15,14 @@ pub enum Role {
     Part,
     OnSuccess,
     OnFailure,
+    /// Decides an awaiting run when it is due. PostgreSQL does that in place of starting it.
+    Timeout,
+    Poll,
+    /// Ends an awaiting run, as was decided.
+    OnDecision,
 }
 
-/// A row of `syncfleet.entries`.
+/// A row of `syncfleet.entries_of`.
 #[derive(Clone, Debug, Default, sqlx::FromRow)]
 pub struct Entry {
     #[sqlx(rename = "id")]
@@ -27,6 +34,8 @@ pub struct Entry {
     pub scope: Option<String>,
     pub key: Option<String>,
     pub lock: Option<String>,
+    /// The run's own, which has a queue of its own.
+    pub priority: Option<Priority>,
     /// Unix milliseconds. `None` if the job belongs in no queue.
     pub due: Option<i64>,
 }
@@ -34,26 +43,29 @@ pub struct Entry {
 impl Entry {
     /// Whether the job waits in the task's `closing` set, which no budget holds back.
     pub fn is_closing(&self) -> bool {
-        matches!(self.role, Role::OnSuccess | Role::OnFailure)
+        !matches!(self.role, Role::Run | Role::Part | Role::Poll)
     }
 
     /// Such as `run=000000012 scope=players:league=39 job=000000015 key=team=33`.
     ///
     /// Ids are padded because Redis orders equal due times as text, and the oldest goes first.
     pub fn member(&self) -> String {
-        let run = match &self.scope {
+        let mut member = match &self.scope {
             Some(scope) => format!("run={:09} scope={scope}", self.run),
             None => format!("run={:09} task={}", self.run, self.task),
         };
-        let key = self.key.as_deref().unwrap_or_default();
-        match (self.role, &self.lock) {
-            (Role::Run, None) => run,
-            (Role::Run, Some(lock)) => format!("{run} lock={lock}"),
-            (Role::Part, _) => format!("{run} job={:09} key={key}", self.job),
-            (Role::OnSuccess | Role::OnFailure, _) => {
-                format!("{run} job={:09} step={key}", self.job)
-            }
+        if let Some(lock) = &self.lock {
+            member.extend([" lock=", lock]);
         }
+        if self.role != Role::Run {
+            let name = if self.is_closing() { "step" } else { "key" };
+            member +=
+                &format!(" job={:09} {name}={}", self.job, self.key.as_deref().unwrap_or_default());
+        }
+        if let Some(priority) = self.priority {
+            member.extend([" priority=", priority.as_str()]);
+        }
+        member
     }
 }
 
@@ -62,7 +74,7 @@ pub fn parse_member(member: &str) -> Option<(i64, &str)> {
     let mut fields = member.split(' ');
     let run = fields.next()?.strip_prefix("run=")?;
     let task = fields.next()?.split_once('=')?.1.split(':').next()?;
-    let job = fields.next().and_then(|field| field.strip_prefix("job=")).unwrap_or(run);
+    let job = fields.find_map(|field| field.strip_prefix("job=")).unwrap_or(run);
     Some((job.parse().ok()?, task))
 }
 
@@ -81,7 +93,17 @@ mod tests {
             key: Some("team=33".into()),
             ..run.clone()
         };
+        let urgent = Entry {
+            scope: None,
+            lock: locked.lock.clone(),
+            priority: Some(Priority::High),
+            ..part.clone()
+        };
         for (entry, member) in [
+            (
+                urgent,
+                "run=000000012 task=players lock=job=7 job=000000015 key=team=33 priority=high",
+            ),
             (run, "run=000000012 task=players"),
             (locked, "run=000000012 task=players lock=job=7"),
             (part, "run=000000012 scope=players:league=39 job=000000015 key=team=33"),

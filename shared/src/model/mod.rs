@@ -3,6 +3,7 @@
 mod entry;
 mod failure;
 mod limits;
+mod priority;
 mod retry;
 
-pub use self::{entry::*, failure::*, limits::*, retry::*};
+pub use self::{entry::*, failure::*, limits::*, priority::*, retry::*};

@@ -99,6 +99,9 @@ impl Change for Cancel<'_> {
                 outcome if changed.contains(&run) => {
                     Ok(Cancelled { run, has_ended: outcome.is_some() })
                 }
+                None if !target.is_stopping => {
+                    skip(SkipReason::Ended, "has been decided, and is ending")
+                }
                 None => skip(SkipReason::AlreadyStopping, "was already asked to stop"),
                 Some("cancelled") => skip(SkipReason::AlreadyCancelled, "was already cancelled"),
                 Some(other) => skip(SkipReason::Ended, &format!("has already ended: {other}")),

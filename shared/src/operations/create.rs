@@ -4,7 +4,7 @@ use super::{OperationError, Result, route};
 use crate::{
     Stores,
     config::{Kind, Task},
-    model::Entry,
+    model::{Entry, Priority},
     store::postgres::{
         PostgresError, Tx, audit,
         locks::{self, Tries},
@@ -16,6 +16,7 @@ struct Queued {
     run: i64,
     due: i64,
     scope_or_lock: Option<String>,
+    priority: Option<Priority>,
 }
 
 /// Runs of one task, inserted in the caller's transaction and announced after it has committed.
@@ -39,7 +40,7 @@ impl<'a> Batch<'a> {
         runs: &[NewRun],
     ) -> Result<Vec<Option<Creation>>, PostgresError> {
         let (task, origin, is_action) = (self.task, self.origin, self.task.kind == Kind::Action);
-        self.unrouted |= !is_action && origin == Origin::Enqueue;
+        self.unrouted |= !is_action && origin == Origin::Enqueue || task.has_lines();
         let takes_turn = !is_action && origin != Origin::Enqueue;
         let starts_now = Vec::from_iter(runs.iter().map(|run| takes_turn && run.is_due()));
         let chunks = Vec::from_iter(starts_now.chunk_by(bool::eq).flat_map(|it| it.chunks(5000)));
@@ -48,12 +49,17 @@ impl<'a> Batch<'a> {
             let runs = &runs[creations.len()..][..alike.len()];
             let (inserted, routed) = match alike[0] {
                 true => (runs::start_syncs(tx, task, origin, runs).await?, true),
-                false => (runs::insert(tx, task, origin, runs).await?, is_action),
+                false => (runs::insert(tx, task, origin, runs).await?, runs::go_in_routed(task)),
             };
-            for (inserted, NewRun { scope_or_lock, .. }) in inserted.iter().zip(runs) {
+            for (inserted, NewRun { scope_or_lock, priority, .. }) in inserted.iter().zip(runs) {
                 if routed && let Some(Creation::Created(run)) = inserted.creation() {
                     let scope_or_lock = scope_or_lock.clone();
-                    self.queued.push(Queued { run, due: inserted.due, scope_or_lock });
+                    self.queued.push(Queued {
+                        run,
+                        due: inserted.due,
+                        scope_or_lock,
+                        priority: *priority,
+                    });
                 }
                 creations.push(inserted.creation());
             }
@@ -64,13 +70,22 @@ impl<'a> Batch<'a> {
     /// Queues the runs. Call it once the transaction has committed; a coordinator mends any failure.
     pub async fn announce(self, stores: &Stores) {
         for batch in self.queued.chunks(5000) {
-            let entry = |&Queued { run, due, ref scope_or_lock }| {
+            let entry = |&Queued { run, due, ref scope_or_lock, priority }| {
                 let (scope, lock) = match self.task.kind {
                     Kind::Sync => (scope_or_lock.clone(), None),
                     Kind::Action => (None, scope_or_lock.clone()),
                 };
                 let task = self.task.name.clone();
-                Entry { job: run, run, task, scope, lock, due: Some(due), ..Entry::default() }
+                Entry {
+                    job: run,
+                    run,
+                    task,
+                    scope,
+                    lock,
+                    priority,
+                    due: Some(due),
+                    ..Entry::default()
+                }
             };
             if !stores.announce(&batch.iter().map(entry).collect::<Vec<_>>()).await {
                 break;

@@ -1,5 +1,6 @@
 //! What operators and applications ask of the fleet. The command line and the HTTP API share these.
 
+mod callback;
 mod cancel;
 mod create;
 mod each_run;
@@ -15,6 +16,7 @@ mod route;
 mod tally;
 mod watermarks;
 
+pub use callback::{CALLBACK_PREFIX, Callback, call_back, is_callback_token_of};
 pub use cancel::{Cancelled, cancel, cancel_runs, cancel_task, sweep};
 pub use create::{Batch, create};
 pub use effect::Effect;

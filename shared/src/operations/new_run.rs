@@ -6,8 +6,12 @@ use serde_json::{Map, Value, json};
 use super::{OperationError, Result};
 use crate::{
     config::{Config, Kind, ParamsError, Task},
+    model::Priority,
     store::{clock, postgres::runs::NewRun},
-    value::{json, scope, template::Context},
+    value::{
+        json, scope,
+        template::{Context, Template},
+    },
 };
 
 const MAX_KEY_BYTES: usize = 1000;
@@ -18,17 +22,27 @@ impl NewRun {
             ParamsError::TooLarge { .. } => OperationError::TooLarge(error.to_string()),
             _ => OperationError::Invalid(error.to_string()),
         })?;
+        let text = |template: &Template| {
+            let text = template.text(&Context::new(&params));
+            text.map(|text| scope::escape(&text))
+                .map_err(|failure| OperationError::Invalid(failure.message))
+        };
         let scope_or_lock = match (task.kind, &task.lock) {
             (Kind::Sync, _) => Some(scope::scope(&task.name, &params)),
             (Kind::Action, None) => None,
-            (Kind::Action, Some(lock)) => {
-                let name = lock.text(&Context::new(&params));
-                let name = name.map_err(|failure| OperationError::Invalid(failure.message))?;
-                (!name.is_empty()).then(|| scope::escape(&name))
-            }
+            (Kind::Action, Some(lock)) => Some(text(lock)?).filter(|name| !name.is_empty()),
         };
+        let line = match &task.debounce {
+            // As with a lock, an empty key is none: such runs have nothing in common.
+            Some(debounce) => {
+                Some(debounce.key.as_ref().map_or_else(|| Ok(exact_key(&params)), text)?)
+                    .filter(|key| !key.is_empty())
+            }
+            None => scope_or_lock.clone().filter(|_| task.ordered),
+        };
+        let line = line.map(|name| format!("{}:{name}", task.group_of_lines()));
         let params = json::to_json(&Value::Object(params));
-        Ok(Self { params, scope_or_lock, ..Self::default() })
+        Ok(Self { params, scope_or_lock, line, ..Self::default() })
     }
 
     pub fn idempotency_key(mut self, key: Option<String>) -> Result<Self> {
@@ -64,6 +78,11 @@ impl NewRun {
         self.option("full", on.then_some(json!(true)))
     }
 
+    /// In place of the task's.
+    pub fn priority(self, priority: Option<Priority>) -> Self {
+        Self { priority, ..self }.option("priority", priority.map(|it| it.as_str().into()))
+    }
+
     pub fn traceparent(self, traceparent: Option<&str>) -> Self {
         self.option("traceparent", traceparent.map(Value::from))
     }
@@ -72,4 +91,10 @@ impl NewRun {
         self.options.extend(value.map(|value| (name.to_owned(), value)));
         self
     }
+}
+
+fn exact_key(params: &Map<String, Value>) -> String {
+    let mut text = String::new();
+    json::write_object(&mut text, params);
+    scope::escape(&text)
 }

@@ -4,6 +4,7 @@ use super::{
     OperationError, Result, Skip, SkipReason, Tally,
     each_run::{self, Change},
     effect::{Effect, count},
+    route,
 };
 use crate::{
     Stores,
@@ -52,7 +53,14 @@ pub async fn retry(
 ) -> Result<(i64, Tally<Retried>)> {
     let tally = Tally::of_one(each_run::one(stores, &Retry { key, actor }, run).await?)?;
     let new = tally.retries().next().ok_or_else(|| OperationError::no_run(run))?.new;
+    route_ordered(stores).await;
     Ok((new, tally))
+}
+
+/// The retry of an ordered run has yet to join its line. What fails here, the relay does.
+async fn route_ordered(stores: &Stores) {
+    let ordered = stores.config.tasks.values().filter(|task| task.ordered);
+    let _ = route(stores, &Vec::from_iter(ordered.map(|task| (&**task, 0)))).await;
 }
 
 /// Runs that are about to be retried.
@@ -108,6 +116,7 @@ impl Retries {
     pub async fn start(self, stores: &Stores, key: CallKey, actor: &str) -> Result<Tally<Retried>> {
         let mut tally = each_run::many(stores, &Retry { key, actor }, &self.runs).await?;
         tally.skipped.extend(self.skipped);
+        route_ordered(stores).await;
         Ok(tally)
     }
 }

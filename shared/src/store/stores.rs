@@ -85,12 +85,13 @@ impl Stores {
     pub async fn apply(&self, entries: &[Entry]) -> Result<usize, StoreError> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for entry in entries {
-            let group = (entry.due.is_some(), entry.task.as_str(), entry.is_closing());
+            let group =
+                (entry.due.is_some(), entry.task.as_str(), entry.is_closing(), entry.priority);
             groups.entry(group).or_default().push((entry.due.unwrap_or(0), entry.member()));
         }
         // Side by side, so that one Cluster shard that is down fails only its own.
         let mut applying = Vec::new();
-        for (&(queued, task, _), jobs) in &groups {
+        for (&(queued, task, ..), jobs) in &groups {
             // A process that knows the task will find these in its rescan.
             let Some(provider) = self.config.tasks.get(task).map(|task| task.provider_name())
             else {

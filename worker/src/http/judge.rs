@@ -11,7 +11,7 @@ use syncfleet_shared::{
 
 use super::{
     Reply, Request,
-    classify::{Ruling, apply_rules, default_category, is_uncertain},
+    classify::{default_category, is_uncertain},
     refusal::refusal,
     reply, retry_after,
     text::excerpt,
@@ -50,11 +50,12 @@ impl Judge<'_> {
         if let (None, Some(Flaw::Incomplete(failure))) = (default, &self.flaw) {
             return Outcome::Failed(self.stamp(failure.clone(), None));
         }
-        let (meaning, wait) = match (self.ruling(), self.location()) {
-            (Some(ruling), _) => (ruling.meaning, ruling.wait),
-            (None, Some(location)) => return self.redirect(&location),
-            (None, None) => (default.map_or(Meaning::Ok, Meaning::Failure), None),
-        };
+        let (meaning, wait) =
+            match (self.reply.ruling(self.task, &self.task.rules), self.location()) {
+                (Some(ruling), _) => (ruling.meaning, ruling.wait),
+                (None, Some(location)) => return self.redirect(&location),
+                (None, None) => (default.map_or(Meaning::Ok, Meaning::Failure), None),
+            };
         match meaning {
             Meaning::Failure(category) => {
                 let failure = self.explain(category, &format!("HTTP {status}"));
@@ -90,19 +91,6 @@ impl Judge<'_> {
             tracing::warn!(status, "read no rows from an error that a rule calls `ok`");
         }
         has_rows
-    }
-
-    fn ruling(&self) -> Option<Ruling> {
-        let Self { task, reply, .. } = self;
-        if task.rules.is_empty() {
-            return None;
-        }
-        let broken = |failure: Failure| {
-            let error = reply.sent.redactor(task).text(&failure.message);
-            tracing::warn!(task = task.name, error, "skipped a rule that cannot be evaluated");
-        };
-        let now = retry_after::sent_at(&reply.headers);
-        apply_rules(&task.rules, reply.status, &reply.headers, &reply.body, now, broken)
     }
 
     fn header(&self, name: HeaderName) -> Option<String> {
@@ -246,6 +234,9 @@ impl Judge<'_> {
 
 /// An action without `result` keeps its whole reply only if something will read it.
 fn uses_result(task: &Task) -> bool {
+    if task.awaits.is_some() {
+        return task.poll().is_some();
+    }
     let binds = task
         .sql
         .iter()

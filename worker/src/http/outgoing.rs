@@ -32,7 +32,7 @@ pub struct Sent {
     url: Url,
     pub credentials: Arc<Credentials>,
     pub token: Option<Arc<Token>>,
-    /// The request's own headers that hold a credential, such as a token per tenant.
+    /// The request's own credentials, such as a header with a token per tenant.
     own: Vec<(String, String)>,
 }
 
@@ -57,7 +57,9 @@ impl Sent {
             None => address::below(&credentials, &request.path, &request.query)?,
         };
         let own = request.headers.iter().filter(|(name, _)| names_a_credential(name));
-        let mut sent = Self { url, credentials, token, own: own.cloned().collect() };
+        let callback = request.callback_token.clone().map(|token| ("callback_token".into(), token));
+        let mut sent =
+            Self { url, credentials, token, own: own.cloned().chain(callback).collect() };
         if let Some(link) = &request.link {
             sent.url = address::at(&sent.credentials, &link.reveal(|| sent.redactor(task)));
         }

@@ -5,11 +5,17 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 use syncfleet_shared::{
-    config::{Meaning, Provider, ResultSpec, Task},
+    config::{Meaning, Provider, ResultSpec, Rule, Task},
+    model::Failure,
     value::json::{Document, Path, Rows},
 };
 
-use super::{outgoing::Sent, text::number};
+use super::{
+    classify::{Ruling, apply_rules},
+    outgoing::Sent,
+    retry_after,
+    text::number,
+};
 
 /// A reply that the task accepts.
 pub struct Reply {
@@ -40,6 +46,23 @@ impl Reply {
             Some(None) => Path::parse("$").map(|root| self.body.all(&root)).unwrap_or_default(),
             None => Rows::default(),
         }
+    }
+
+    pub(super) fn ruling(&self, task: &Task, rules: &[Rule]) -> Option<Ruling> {
+        if rules.is_empty() {
+            return None;
+        }
+        let broken = |failure: Failure| {
+            let error = self.sent.redactor(task).text(&failure.message);
+            tracing::warn!(task = task.name, error, "skipped a rule that cannot be evaluated");
+        };
+        let now = retry_after::sent_at(&self.headers);
+        apply_rules(rules, self.status, &self.headers, &self.body, now, broken)
+    }
+
+    /// What the first of these rules that matches says.
+    pub(crate) fn meaning_by(&self, task: &Task, rules: &[Rule]) -> Option<Meaning> {
+        self.ruling(task, rules).map(|ruling| ruling.meaning)
     }
 
     /// Takes the call's credentials out of something made from this reply, before it is shown.

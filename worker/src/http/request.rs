@@ -29,6 +29,8 @@ pub struct Request {
     pub(super) body: Option<Payload>,
     /// Sent as `Idempotency-Key`, unless a header sets that, and as a signed request's `webhook-id`.
     pub idempotency_key: Option<String>,
+    /// A credential that its templates or its handler may have put anywhere.
+    pub(super) callback_token: Option<String>,
     pub(super) redirects: u8,
     /// Whether this is the one repeat with new credentials.
     pub(super) reauthorized: bool,
@@ -80,6 +82,15 @@ impl Request {
     /// Sets a JSON body.
     pub fn json(mut self, body: &Value) -> Self {
         self.body = Some(Payload { content_type: "application/json", text: json::to_json(body) });
+        self
+    }
+
+    /// Keeps a callback token out of whatever is stored or shown of the request and its reply.
+    pub fn hiding(mut self, callback_token: Option<&str>) -> Self {
+        if let Some(token) = callback_token {
+            self.redactor.add("callback_token", token);
+            self.callback_token = Some(token.to_owned());
+        }
         self
     }
 

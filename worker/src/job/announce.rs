@@ -22,14 +22,20 @@ pub async fn announce(attempt: &Attempt, event: Event, committed: &Committed) {
     // The reply that said what the commit had done was lost, so look at all it could have.
     let unheard = committed.verdict == Verdict::Repeated;
     let has_parts = unheard || event == Event::FannedOut;
-    let has_follow_ups =
-        !input.task.then.is_empty() && input.closes_run() && (unheard || event == Event::Succeeded);
+    let has_follow_ups = input.follows_up() && (unheard || event == Event::Succeeded);
     let news = async {
         stores.announce_jobs(&committed.touched).await;
         if let Some(scope) = input.start.detail.scope.as_ref().filter(|_| unheard)
             && let Ok(holder) = entries::of_turn(&stores.postgres, scope).await
         {
             stores.announce(&holder).await;
+        }
+
+        if unheard
+            && (input.task.ordered || input.task.awaits.is_some())
+            && let Ok(jobs) = entries::around_run(&stores.postgres, input.run_id()).await
+        {
+            stores.announce(&jobs).await;
         }
 
         let mut after = 0;

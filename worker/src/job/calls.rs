@@ -74,6 +74,9 @@ impl Call<'_> {
         let took_effect = failure.map_or(!self.leads_on, |failure| failure.uncertain);
         books.uncommitted_calls += u32::from(took_effect);
         books.uncertain |= task.kind == Kind::Action && took_effect;
+        if !books.uncertain && books.progress.is_calling.is_some() {
+            books.progress.is_calling = Some(false);
+        }
         let record = CallRecord {
             run_id: input.run_id(),
             job_id: input.start.job,
@@ -128,7 +131,11 @@ impl<'a> Calls<'a> {
 
         let reply = Retry::new(|number, failure| {
             let provider_is_down = was_probe() && failure.counts_for_breaker();
-            self.task.fast_retry.delay(number, failure).filter(|_| !provider_is_down)
+            let would_repeat = failure.uncertain && self.ledger.input.is_unrepeatable();
+            self.task
+                .fast_retry
+                .delay(number, failure)
+                .filter(|_| !provider_is_down && !would_repeat)
         })
         .starting_at(first)
         .sleeper(|delay| async move {
@@ -176,6 +183,8 @@ impl<'a> Calls<'a> {
             let mut intake = Intake::new(room, &self.guard.clock);
             // A token that cannot be had fails as a call, so that the breaker and the hold hear of it.
             let token = caller.prepare().await;
+            // Before the admission, since calls that were delayed after it could bunch up.
+            self.ledger.intend().await?;
             let (ticket, probe) =
                 intake.room.parked(self.guard.clock.paused(self.admission())).await;
             if let Some(reason) = self.guard.lease.reason_to_stop() {
@@ -251,8 +260,11 @@ impl<'a> Calls<'a> {
         let resumable = !matches!(self.task.work, Work::Handler);
         loop {
             self.provider.stores.postgres.wait_until_up().await;
-            let (ticket, admission) =
-                self.provider.gate.ask(&self.guard.lease.member, self.task.priority).await;
+            let (ticket, admission) = self
+                .provider
+                .gate
+                .ask(&self.guard.lease.member, self.ledger.input.priority())
+                .await;
             let wait = match admission {
                 Admission::Go => return (ticket, false),
                 Admission::Probe => return (ticket, true),

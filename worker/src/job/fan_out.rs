@@ -73,6 +73,13 @@ pub async fn insert_parts(
     context: &Context,
     config: &Config,
 ) -> Result<(), WriteError> {
+    if let Some(old) = input.start.detail.retries_parts_of {
+        let gone = || refusal(format!("run {old}, whose parts it retries, is no longer kept"));
+        return Ok(commit::take_over_parts(tx, input.run_id(), old)
+            .await?
+            .then_some(())
+            .ok_or_else(gone)?);
+    }
     let limit = config.fleet.limits.parts;
     let mut parts = Parts { lines: String::new(), count: 0, limit, chunk: Default::default() };
     let take = |row| match input.task.chunk {

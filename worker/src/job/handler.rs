@@ -12,7 +12,10 @@ use syncfleet_shared::{
     config::Kind,
     locked,
     model::{Category, Failure},
-    store::postgres::commit::{Event, Report},
+    store::postgres::{
+        commit::{Event, Report},
+        reports::Reported,
+    },
     value::json,
 };
 use tokio::time::{Instant, timeout};
@@ -38,6 +41,11 @@ pub type Handler =
 /// Runs the handler on a thread of its own, where it can hog the CPU without holding up other
 /// jobs, and waits until it has really ended, so that its lock is held for that long.
 pub async fn run(attempt: &Arc<Attempt>, handler: &Handler) -> Result<Done, Ended> {
+    if attempt.input.is_unrepeatable() {
+        // What a handler does is not known, so starting it counts as the call.
+        attempt.guard.watch(attempt.ledger.intend()).await?;
+        attempt.ledger.books().uncertain = true;
+    }
     let job = Arc::new(Job { attempt: attempt.clone(), last_transaction: Mutex::default() });
     let (guard, runtime, span) =
         (&attempt.guard, tokio::runtime::Handle::current(), tracing::Span::current());
@@ -119,6 +127,15 @@ impl Job {
         self.attempt.input.start.detail.previous.as_ref().map_or("null", |previous| previous.get())
     }
 
+    pub fn callback_token(&self) -> Option<String> {
+        self.attempt.ledger.callback_token()
+    }
+
+    pub async fn report(&self, reported: Reported) -> Result<(), Failure> {
+        self.attempt.ledger.books().progress.reported = Some(Box::new(reported.storable()));
+        self.attempt.ledger.save_calls().await
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.attempt.guard.lease.reason_to_stop().is_some()
     }
@@ -134,7 +151,7 @@ impl Job {
             if self.attempt.input.task.kind == Kind::Action {
                 request.idempotency_key = Some(self.idempotency_key());
             }
-            Ok(request)
+            Ok(request.hiding(self.callback_token().as_deref()))
         };
         // A handler may keep one reply while it asks for the next, so its own are not counted.
         let reply = self.attempt.calls().call(keyed).await.map(|(_, reply)| reply);
@@ -152,6 +169,10 @@ impl Job {
 
     /// Leaves the transaction to be committed with the job's success. There can be only one.
     pub fn commit_on_success(&self, open: OpenTx) -> Result<(), Failure> {
+        if self.attempt.input.awaits().is_some() {
+            let message = "with `await`, the run succeeds after its handler has returned: write in the task's `sql`";
+            return Err(Failure::new(Category::Handler, message).for_good());
+        }
         let mut last = locked(&self.last_transaction);
         if last.is_some() {
             let message = "only one transaction can be committed on success";

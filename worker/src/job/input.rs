@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, value::RawValue};
 use syncfleet_shared::{
-    config::{Kind, Task},
-    model::{Category, Failure, Role},
+    config::{Await, Kind, Task},
+    model::{Category, Failure, Priority, Role},
     observe::telemetry::continue_trace,
     store::postgres::start::Start,
     value::{
@@ -54,7 +54,31 @@ impl Input {
 
     /// Whether this job's success is the run's.
     pub fn closes_run(&self) -> bool {
-        matches!(self.role(), Role::Run | Role::OnSuccess)
+        matches!(self.role(), Role::Run | Role::OnSuccess | Role::OnDecision)
+    }
+
+    /// Whether this job's success can start any `then`.
+    pub fn follows_up(&self) -> bool {
+        let has_failed = self.role() == Role::OnFailure;
+        self.task.then.iter().any(|then| self.closes_run() || has_failed && then.after_any)
+    }
+
+    pub fn fans_out(&self) -> bool {
+        self.role() == Role::Run && self.task.each.is_some()
+    }
+
+    /// Whether `at_most_once` is about this job's work.
+    pub fn is_unrepeatable(&self) -> bool {
+        self.task.at_most_once && matches!(self.role(), Role::Run | Role::Part) && !self.fans_out()
+    }
+
+    /// Set if this job's work only starts the run's.
+    pub fn awaits(&self) -> Option<&Await> {
+        self.task.awaits.as_ref().filter(|_| self.role() == Role::Run)
+    }
+
+    pub fn priority(&self) -> Priority {
+        self.start.detail.priority.unwrap_or(self.task.priority)
     }
 
     pub fn params(&self) -> Result<Map, Failure> {

@@ -52,12 +52,16 @@ pub struct Books {
     pub progress: Progress,
 }
 
+pub fn millis(time: Duration) -> u64 {
+    time.as_micros().div_ceil(1000) as u64
+}
+
 impl Ledger {
     pub fn new(input: Arc<Input>, guard: Arc<Guard>, commits: Commits) -> Self {
         let (start, mut books) = (&input.start, Books::default());
         if let Some(progress) = &start.detail.progress {
             books.uncommitted_calls = (progress.clean_token != Some(start.token - 1)).into();
-            books.progress = Progress { page: None, clean_token: None, ..*progress };
+            books.progress = Progress { page: None, clean_token: None, ..progress.clone() };
         }
         let (books, saves) = (books.into(), start.detail.saves.into());
         Self { input, guard, commits, began: Instant::now(), books, saves }
@@ -75,12 +79,43 @@ impl Ledger {
         }
     }
 
+    pub fn callback_token(&self) -> Option<String> {
+        self.books().progress.callback_token.clone()
+    }
+
+    /// With `at_most_once`, fails if an earlier start may have done the work.
+    pub fn refuse_a_repeat(&self) -> Result<(), Failure> {
+        if self.books().progress.is_calling != Some(true) {
+            return Ok(());
+        }
+        self.books().uncertain = true;
+        Err(Failure::new(
+            Category::Lost,
+            "its worker stopped after it may have made the call, and `at_most_once` forbids another",
+        ))
+    }
+
+    /// Commits the intent to call where that matters. With `at_most_once`, not even a killed worker's job
+    /// may call again. With `await`, a callback may have decided the run since its last call.
+    pub async fn intend(&self) -> Result<(), Failure> {
+        if self.input.awaits().is_some() && self.books().calls > 0 {
+            self.save_calls().await?;
+        }
+        if !self.input.is_unrepeatable()
+            || self.books().progress.is_calling.replace(true) == Some(true)
+        {
+            return Ok(());
+        }
+        self.save_calls().await
+    }
+
     /// The report of a failed attempt, with the delay until the next if there is to be one.
     pub fn failed(&self, failure: Failure) -> Report {
+        let is_last = self.input.is_unrepeatable() && (failure.uncertain || self.books().uncertain);
+        let failure = if is_last { failure.for_good() } else { failure };
         let (input, took, progress) =
             (&self.input, self.began.elapsed(), &mut self.books().progress);
         let stored = |millis: Option<u64>| Duration::from_millis(millis.unwrap_or(0));
-        let millis = |time: Duration| time.as_micros().div_ceil(1000) as u64;
         let forgoes_retries =
             input.start.manual && input.task.kind == Kind::Sync && input.role() != Role::OnFailure;
         let delay = if forgoes_retries {
@@ -115,20 +150,26 @@ impl Ledger {
 
     /// Completes a report.
     pub fn commit_of(&self, mut report: Report) -> Commit {
-        let (Input { task, start }, books) = (&*self.input, self.books());
+        let (Input { task, start }, books) = (&*self.input, &mut self.books());
         let plain = report.event == Event::Succeeded
             && report.result.is_none()
             && !report.is_result_staged
             && report.rows == 0
             && start.detail.role == Role::Run
-            && task.kind == Kind::Action;
+            && task.kind == Kind::Action
+            && !task.has_lines();
         let is_clean = report.event == Event::HandedBack && books.uncommitted_calls == 0;
         let page = report.progress.take().and_then(|progress| progress.page);
         let clean_token = is_clean.then_some(start.token);
-        report.progress = Some(Progress { page, clean_token, ..books.progress });
         report.uncertain |= books.uncertain;
+        let is_last = report.event != Event::Saved;
+        let is_calling =
+            books.progress.is_calling.map(|it| if is_last { report.uncertain } else { it });
+        let reported = books.progress.reported.take();
+        report.progress =
+            Some(Progress { page, clean_token, is_calling, reported, ..books.progress.clone() });
         report.outage = self.guard.lease.reason_to_stop() == Some(Stop::Outage);
-        report.has_on_failure = !task.on_failure.is_empty();
+        report.has_on_failure = task.has_on_failure();
         let report = (!plain).then(|| serde_json::to_string(&report).unwrap_or_default());
         Commit { job: start.job, token: start.token, report, calls: books.unrecorded.clone() }
     }

@@ -2,6 +2,7 @@
 
 mod announce;
 mod attempt;
+mod awaiting;
 mod calls;
 mod fan_out;
 mod guard;

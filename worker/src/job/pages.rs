@@ -60,6 +60,9 @@ impl Pages<'_> {
             inherited::watermark(self.writer.stores, self.input, self.writer.guard).await?;
         let mut pass = Pass::new(task, stored, detail.full, self.input.start.started_at, resumes);
         let mut context = self.input.context(self.ledger.idempotency_key())?;
+        if let Some(token) = self.ledger.callback_token() {
+            context.set("callback_token", token);
+        }
         if let Some(pass) = &pass {
             context.set("watermark", pass.lower_bound(&mut page.marks));
         }
@@ -139,7 +142,7 @@ impl Pages<'_> {
             }
             let mut request = Request::render(task, spec, &context, position)?;
             request.idempotency_key = Some(key);
-            Ok(request)
+            Ok(request.hiding(self.ledger.callback_token().as_deref()))
         };
         self.calls.call(request).await
     }

@@ -14,6 +14,7 @@ use syncfleet_shared::{
 use super::{
     announce::announce,
     attempt::Attempt,
+    awaiting,
     guard::Ended,
     handler::{self, Handler},
     transaction::{Done, Writes},
@@ -36,11 +37,18 @@ pub async fn run(attempt: Arc<Attempt>, handler: Option<&Handler>) -> Option<Due
 /// Makes the job's calls and commits its writes, until it is done or must stop.
 async fn work(attempt: &Arc<Attempt>, handler: Option<&Handler>) -> Result<Done, Ended> {
     let (input, guard) = (&attempt.input, &attempt.guard);
-    let fans_out = input.role() == Role::Run && input.task.each.is_some();
-    if input.task.provider.is_some() && (fans_out || input.task.request().is_none()) {
+    let fans_out = input.fans_out();
+    let calls_soon = !fans_out && input.task.request().is_some() || input.role() == Role::Poll;
+    if input.task.provider.is_some() && !calls_soon {
         // The ticket that its claim reserved would keep calls waiting.
         let ticket = Some(guard.lease.member.to_string());
         attempt.tools.provider.gate.report(CallReport { ticket, ..CallReport::default() });
+    }
+    if input.is_unrepeatable() {
+        attempt.ledger.refuse_a_repeat().map_err(Ended::Failed)?;
+    }
+    if input.awaits().is_some() {
+        guard.watch(Box::pin(awaiting::open(attempt))).await?;
     }
     let event = match (input.role(), &input.task.work, handler) {
         _ if fans_out => Event::FannedOut,
@@ -50,6 +58,8 @@ async fn work(attempt: &Arc<Attempt>, handler: Option<&Handler>) -> Result<Done,
         (Role::Run | Role::Part, _, Some(handler)) => {
             return Box::pin(handler::run(attempt, handler)).await;
         }
+        (Role::Poll, ..) => return guard.watch(Box::pin(awaiting::poll(attempt))).await,
+        (Role::OnDecision, ..) => return guard.watch(Box::pin(awaiting::conclude(attempt))).await,
         _ => Event::Succeeded,
     };
     guard.watch(attempt.writer().finish(&Writes::default(), Report::of(event), None)).await
@@ -91,8 +101,8 @@ fn count(attempt: &Attempt, event: Event, committed: &Committed) {
     let metrics = &attempt.tools.metrics;
     let attempts = match event {
         _ if committed.verdict == Verdict::Fenced => return,
-        Event::Saved | Event::HandedBack => return,
-        Event::Succeeded | Event::FannedOut => &metrics.succeeded,
+        Event::Saved | Event::HandedBack | Event::Pending => return,
+        Event::Succeeded | Event::FannedOut | Event::Awaiting => &metrics.succeeded,
         Event::Failed if committed.due.is_some() => &metrics.retrying,
         Event::Failed => &metrics.failed,
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 use syncfleet_shared::{
-    config::{Config, Kind},
+    config::{Config, Kind, Then},
     store::postgres::{
         Tx,
         commit::{self, FollowUp},
@@ -24,9 +24,11 @@ pub async fn follow_ups(
     input: &Input,
     context: &Context,
     result: Option<&Document>,
+    have_parts_failed: bool,
 ) -> Result<Vec<FollowUp>, WriteError> {
     let detail = &input.start.detail;
-    let thens = input.task.then.iter().filter(|_| !detail.no_then);
+    let is_due = |then: &&Then| input.closes_run() || then.after_any && have_parts_failed;
+    let thens = input.task.then.iter().filter(|_| !detail.no_then).filter(is_due);
     // Otherwise runs that end together would each see the others as unfinished.
     for task in BTreeSet::from_iter(thens.clone().filter(|it| it.when.is_some()).map(|it| &it.task))
     {

@@ -26,7 +26,7 @@ use super::{
     fan_out::insert_parts,
     guard::Guard,
     input::{Input, parse, parse_raw, raw},
-    ledger::Ledger,
+    ledger::{Ledger, millis},
     then::follow_ups,
 };
 use crate::{
@@ -88,8 +88,14 @@ impl<'a> Writer<'a> {
         mut report: Report,
         handlers: Option<Box<OpenTx>>,
     ) -> Result<Done, Failure> {
+        let mut keeps_result = writes.keeps_result;
+        if let Some(awaits) = self.input.awaits() {
+            (report.event, report.timeout_ms) = (Event::Awaiting, Some(millis(awaits.timeout)));
+            report.delay_ms = awaits.poll.as_ref().map(|poll| millis(poll.every));
+            keeps_result = awaits.poll.is_some();
+        }
         let event = report.event;
-        match writes.result.as_ref().filter(|_| writes.keeps_result) {
+        match writes.result.as_ref().filter(|_| keeps_result) {
             Some(result) if result.is_large() => report.is_result_staged = true,
             result => report.result = result.and_then(|result| raw(&result.tree())),
         }
@@ -127,7 +133,8 @@ impl<'a> Writer<'a> {
     fn statements(self, event: Event) -> impl Iterator<Item = &'a Sql> {
         let task = &self.input.task;
         let own = match self.input.role() {
-            Role::Run | Role::Part if event != Event::FannedOut => task.sql.as_slice(),
+            _ if matches!(event, Event::FannedOut | Event::Awaiting) => &[],
+            Role::Run | Role::Part | Role::OnDecision => task.sql.as_slice(),
             Role::OnFailure => &task.on_failure,
             _ => &[],
         };
@@ -142,7 +149,7 @@ impl<'a> Writer<'a> {
         event == Event::FannedOut
             || self.statements(event).next().is_some()
             || (self.upserter.is_some() && !writes.rows.is_empty())
-            || (self.succeeds_run(event) && !self.input.task.then.is_empty())
+            || (event == Event::Succeeded && self.input.follows_up())
     }
 
     async fn transact(
@@ -266,10 +273,19 @@ impl<'a> Writer<'a> {
     ) -> Result<Committed, WriteError> {
         let mut next = Vec::new();
         if let Some(writes) = writes {
-            let context = self.write(tx, writes, report.event).await?;
-            let result = writes.result.as_ref();
-            if self.succeeds_run(report.event) {
-                next = follow_ups(tx, &self.stores.config, self.input, &context, result).await?;
+            let (counts, have_parts_failed) = self.part_counts(tx).await?;
+            let result = counts.as_ref().or(writes.result.as_ref());
+            let context = self.write(tx, writes, result, report.event).await?;
+            if report.event == Event::Succeeded && self.input.follows_up() {
+                next = follow_ups(
+                    tx,
+                    &self.stores.config,
+                    self.input,
+                    &context,
+                    result,
+                    have_parts_failed,
+                )
+                .await?;
             }
             if report.is_result_staged || next.iter().any(|next| next.is_previous_staged) {
                 commit::stage_result(tx, &result.map(Document::json).unwrap_or_default()).await?;
@@ -282,11 +298,23 @@ impl<'a> Writer<'a> {
         Ok(committed)
     }
 
+    /// What stands for the result at the end of a run with parts, and whether that failed through them.
+    async fn part_counts(self, tx: &mut Tx) -> Result<(Option<Document>, bool), WriteError> {
+        if !self.input.task.counts_parts()
+            || !matches!(self.input.role(), Role::OnSuccess | Role::OnFailure)
+        {
+            return Ok((None, false));
+        }
+        let (counts, have_failed) = commit::part_counts(tx, self.input.run_id()).await?;
+        Ok((Some(parse(&counts)?.into()), have_failed))
+    }
+
     /// Runs the user's upsert and statements, and returns what they saw.
     async fn write(
         self,
         tx: &mut Tx,
         writes: &Writes<'_>,
+        result: Option<&Document>,
         event: Event,
     ) -> Result<Context, WriteError> {
         let (input, key) = (self.input, self.ledger.idempotency_key());
@@ -305,7 +333,7 @@ impl<'a> Writer<'a> {
             context.bind_rows("rows", &writes.rows)?;
         }
         if uses("result") {
-            context.bind_document("result", &writes.result.clone().unwrap_or_default())?;
+            context.bind_document("result", &result.cloned().unwrap_or_default())?;
         }
         if uses("usage") {
             let calls = self.ledger.books().unrecorded.clone();

@@ -143,7 +143,7 @@ fn row(run: &Run, ticks: bool) -> Markup {
                 }
             }
             td.tight {
-                @if run.parts.total > 0 && !is_settled { (widgets::progress(run)) }
+                @if (run.parts.total > 0 || run.progress.is_some()) && !is_settled { (widgets::progress(run)) }
                 @else if run.calls + run.rows > 0 {
                     (words::count(run.calls, "call"))
                     @if run.rows > 0 { ", " (words::count(run.rows, "row")) }

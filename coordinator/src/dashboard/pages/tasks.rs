@@ -92,6 +92,8 @@ pub async fn show(session: Session, State(stores): State<Stores>, name: Named<St
             (widgets::fact("Schedule", schedules(&task)))
             (widgets::fact("Next tick", widgets::time(task.next_tick_at)))
             (widgets::fact("Open jobs", html! { (words::number(task.open_jobs)) }))
+            @if task.awaiting_runs > 0 { (widgets::fact("Awaiting", html! { (words::count(task.awaiting_runs, "run")) })) }
+            @if task.following_runs > 0 { (widgets::fact("Behind an ordered lock", html! { (words::count(task.following_runs, "run")) })) }
             (widgets::fact("Workers", html! { (task.workers) }))
         } }
         @if let Some(task) = stores.config.tasks.get(&name).filter(|_| session.can_write()) {

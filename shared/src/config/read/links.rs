@@ -111,6 +111,15 @@ fn check_match(config: &Config, rule: &Match) -> Result<(), String> {
     if action.kind != Kind::Action {
         return Err(format!("`{}` is a sync, and a match starts an action", action.name));
     }
+    if action.debounce.is_some() {
+        return Err(format!("`{}` has `debounce`, which would drop pairs", action.name));
+    }
+    if action.each.is_some() {
+        return Err(format!(
+            "`{}` has `each`, and a pair needs one outcome; start the batch with its `then`",
+            action.name
+        ));
+    }
     match unsupplied(config, action, |name| name == "group" || rule.sides.contains(name)) {
         Some(name) => Err(format!(
             "`{}` needs the param `{name}`, but a match gives only group, {}",

@@ -1,6 +1,7 @@
 //! From text to [`Config`], in passes: syntax, keys, values, then what refers to what.
 
 mod fleet;
+mod jobs;
 mod links;
 mod node;
 mod provider;

@@ -12,7 +12,7 @@ use crate::{
         units::{parse_quota, parse_rate},
     },
     model::{Breaker, FastRetry, Limits, Quota, Rate, SlowRetry},
-    value::template::{Condition, Context},
+    value::template::{Condition, Context, Template},
 };
 
 const RULE_NAMES: [&str; 4] = ["status", "headers", "body", "now"];
@@ -183,10 +183,24 @@ fn backoff(
     Ok((initial, node.or("multiplier", multiplier, |node| node.number(1.0..=1e6))?, max))
 }
 
+pub fn path(node: &Node) -> Result<Template> {
+    let text = node.value.as_str().unwrap_or_default();
+    if text.starts_with("http://") || text.starts_with("https://") {
+        return Err(
+            node.error("`path` is only what follows the provider's `url`, such as \"/teams\"")
+        );
+    }
+    node.template()
+}
+
+pub fn condition(node: &Node) -> Result<Condition> {
+    let condition = Condition::compile(node.secret()?.pieces()).map_err(|e| node.error(e))?;
+    check_rule_names(node, condition.names())?;
+    Ok(condition)
+}
+
 pub fn rule(node: &Node) -> Result<Rule> {
-    let condition = node.need("when")?;
-    let when = Condition::compile(condition.secret()?.pieces()).map_err(|e| condition.error(e))?;
-    check_rule_names(&condition, when.names())?;
+    let when = condition(&node.need("when")?)?;
     let meanings = keys::MEANINGS.iter().filter_map(|&name| match name {
         "ok" => Some((name, Meaning::Ok)),
         "empty" => Some((name, Meaning::Empty)),

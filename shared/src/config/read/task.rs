@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Node, Result, provider, reply};
+use super::{Node, Result, jobs, provider, reply};
 use crate::{
     config::{
         Body, Fleet, Kind, Meaning, Missed, Priority, Provider, RequestSpec, Rule, Schedule, Task,
@@ -70,6 +70,11 @@ impl Reader<'_> {
             priority: node.or("priority", Priority::Normal, |node| node.choice(&priorities))?,
             params: super::distinct(node, "params", super::name)?,
             lock: node.optional("lock", Node::template)?,
+            ordered: node.or("ordered", false, Node::boolean)?,
+            at_most_once: node.or("at_most_once", false, Node::boolean)?,
+            debounce: node.optional("debounce", jobs::debounce)?,
+            awaits: node
+                .optional("await", |node| jobs::awaits(node, &work, provider.as_deref()))?,
             each: node.optional("each", Node::sql)?,
             chunk: node.optional("chunk", |node| Ok(node.count()? as usize))?,
             part_key: super::distinct(node, "part_key", |column| Ok(column.into()))?,
@@ -101,6 +106,7 @@ impl Reader<'_> {
                 "an attempt ends after {:?}, before a call's `timeout` of {:?}; raise `attempt_timeout`, or lower the provider's `timeout`",
  task.attempt_timeout, provider.timeout,)));
         }
+        jobs::check_together(node, &task)?;
         Ok(task)
     }
 
@@ -156,15 +162,6 @@ fn work(node: &Node, provider: Option<&Provider>) -> Result<Work> {
         return Ok(Work::None);
     };
     let provider = provider.ok_or_else(|| path.key_error("`path` needs a `provider` to call"))?;
-    if path
-        .value
-        .as_str()
-        .is_some_and(|text| text.starts_with("http://") || text.starts_with("https://"))
-    {
-        return Err(
-            path.error("`path` is only what follows the provider's `url`, such as \"/teams\"")
-        );
-    }
     let mut body = node.optional("form", Node::json_template)?.map(Body::Form);
     if let Some(json) = node.get("json") {
         node.forbid(&["form"], "cannot be used with `json`: a call has one body")?;
@@ -175,7 +172,7 @@ fn work(node: &Node, provider: Option<&Provider>) -> Result<Work> {
         ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "QUERY"].map(|m| (m, m));
     Ok(Work::Call(Box::new(RequestSpec {
         method: node.or("method", default_method, |node| node.choice(&methods))?.into(),
-        path: path.template()?,
+        path: provider::path(&path)?,
         query: node.named("query", Node::json_template)?,
         headers: provider::headers(node, |header| header.template())?,
         body,
@@ -185,5 +182,7 @@ fn work(node: &Node, provider: Option<&Provider>) -> Result<Work> {
 
 fn then(node: &Node) -> Result<Then> {
     let task = if node.value.is_str() { node.text()? } else { node.need("task")?.text()? };
-    Ok(Then { task, when: node.optional("when", Node::sql)? })
+    let after_any =
+        node.or("after", false, |node| node.choice(&[("success", false), ("any", true)]))?;
+    Ok(Then { task, when: node.optional("when", Node::sql)?, after_any })
 }

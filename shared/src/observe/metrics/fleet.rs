@@ -8,7 +8,9 @@ use super::{
 };
 use crate::{
     Stores,
-    observe::reports::{self, BreakerState, FailedTick, Freshness, Obstacle, Provider, Survey},
+    observe::reports::{
+        self, BreakerState, FailedTick, Freshness, Held, Obstacle, Provider, Survey,
+    },
     store::{Trouble, clock, redis::QueueDepth},
     value::json,
 };
@@ -23,7 +25,8 @@ pub async fn of_coordinator(stores: &Stores) -> Scrape {
             reports::survey(stores),
             syncs,
             reports::unknown_runs(postgres, config),
-            ticks
+            ticks,
+            reports::held_runs(postgres, config)
         )
     };
     let obstacles = timeout(PATIENCE, reports::obstacles(stores));
@@ -33,7 +36,7 @@ pub async fn of_coordinator(stores: &Stores) -> Scrape {
         describe_obstacles(&obstacles, &mut scrape);
     }
     match read {
-        Ok(Ok((survey, syncs, unknown_runs, failed_ticks))) => {
+        Ok(Ok((survey, syncs, unknown_runs, failed_ticks, held))) => {
             scrape.gauge("workers", "Live workers").set(&[], survey.standing.workers.len() as f64);
             scrape
                 .gauge("unknown_task_runs", "Runs of tasks that this config lacks, up to 10,000")
@@ -44,6 +47,7 @@ pub async fn of_coordinator(stores: &Stores) -> Scrape {
             }
             describe_budgets(&survey.providers, &mut scrape);
             describe_queues(stores, &survey, &mut scrape);
+            describe_held(&held, &mut scrape);
             describe_syncs(&syncs, &mut scrape);
             describe_schedules(stores, &failed_ticks, &mut scrape);
         }
@@ -124,6 +128,15 @@ fn describe_queues(stores: &Stores, survey: &Survey, scrape: &mut Scrape) {
         }
         running.set(&[name], snapshot.leases as f64);
         wanted.set(&[name], demand(provider, snapshot.leases, &startable) as f64);
+    }
+}
+
+fn describe_held(held: &[Held], scrape: &mut Scrape) {
+    let awaiting = scrape.gauge("awaiting_runs", "Runs that await a decision");
+    let following = scrape.gauge("following_runs", "Runs behind the first of their ordered lock");
+    for runs in held {
+        awaiting.set(&[("task", &runs.task)], runs.awaiting as f64);
+        following.set(&[("task", &runs.task)], runs.following as f64);
     }
 }
 

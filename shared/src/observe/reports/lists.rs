@@ -40,12 +40,16 @@ pub async fn run_detail(
 pub async fn tasks(stores: &Stores) -> Result<Vec<Task>, PostgresError> {
     let mut tasks = reports::task_counts(&stores.postgres, &stores.config).await?;
     let mut failed_ticks = reports::failed_ticks(&stores.postgres, &stores.config).await?;
+    let held = reports::held_runs(&stores.postgres, &stores.config).await?;
     tasks.sort_by(|a, b| a.name.cmp(&b.name));
     let now = clock::now();
     for report in &mut tasks {
         let Some(task) = stores.config.tasks.get(&report.name) else { continue };
         report.known = true;
         report.failed_ticks = failed_ticks.extract_if(.., |tick| tick.task == task.name).collect();
+        if let Some(held) = held.iter().find(|held| held.task == task.name) {
+            (report.awaiting_runs, report.following_runs) = (held.awaiting, held.following);
+        }
         report.kind = Some(task.kind);
         report.provider = task.provider.as_ref().map(|provider| provider.name.clone());
         report.priority = Some(task.priority);

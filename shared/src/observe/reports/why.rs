@@ -96,12 +96,22 @@ fn of_run(
 ) -> Option<Waiting> {
     let (task, standing) = (&run.task, &survey.standing);
     if let Some(active) = run.follows {
-        let message = format!("it follows run {active}, which has its scope's turn");
+        let message = match &run.lock {
+            Some(lock) => format!("its lock {lock} is ordered, and run {active} is first"),
+            None => format!("it follows run {active}, which has its scope's turn"),
+        };
         return Some(Waiting::new(Reason::Turn, message).run(active));
     } else if standing.is_paused(task) {
         return Some(Waiting::new(Reason::TaskPaused, format!("an operator paused {task}")));
     }
     let due = run.due_at?;
+    if let Some(until) = run.awaits_until.filter(|_| due.0 > now) {
+        let message = "its call was accepted, and it awaits the outcome";
+        return Some(Waiting::new(Reason::Awaiting, message).until(until));
+    } else if run.is_debounced && due.0 > now {
+        let message = "it is debounced, so a newer run may supersede it";
+        return Some(Waiting::new(Reason::NotDue, message).until(due));
+    }
     let provider = config.tasks.get(task).and_then(|task| survey.of(task.provider_name()));
     let of_provider = |mut waiting: Waiting| {
         waiting.message = format!("its provider {} waits: {}", provider?.0.name, waiting.message);

@@ -9,11 +9,12 @@ pub struct Target {
     pub id: i64,
     pub task: String,
     pub outcome: Option<String>,
+    pub is_stopping: bool,
 }
 
 /// Those of these ids that are runs.
 pub async fn targets(tx: &mut Tx, runs: &[i64]) -> Result<Vec<Target>> {
-    let sql = "select id, task, outcome from syncfleet.jobs where id = any($1) and run_id is null";
+    let sql = "select id, task, outcome, stop is not null as is_stopping from syncfleet.jobs where id = any($1) and run_id is null";
     tx.fetch(query!(sql, runs)).await
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sqlx::FromRow;
 
-use super::{Query, Result, Tx, array, query};
+use super::{Query, Result, Tx, array, query, reports::Reported};
 use crate::{
     model::{Category, Failure},
     user_sql::Staging,
@@ -20,6 +20,10 @@ pub enum Event {
     #[default]
     Saved,
     FannedOut,
+    /// The provider has accepted the call.
+    Awaiting,
+    /// A poll has found the work unfinished.
+    Pending,
     Succeeded,
     Failed,
     HandedBack,
@@ -44,7 +48,13 @@ pub struct Report {
     pub watermark: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
-    /// Until the slow retry, if there is to be one.
+    /// For `Awaiting`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+    /// Until the slow retry of a run whose decision is a failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_delay_ms: Option<u64>,
+    /// Until the slow retry or the poll, if there is to be one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delay_ms: Option<u64>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -82,6 +92,18 @@ pub struct Progress {
     /// The token of a start that was handed back with every reply committed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clean_token: Option<i32>,
+    /// With `at_most_once`: a call is about to be made, or may have taken effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub is_calling: Option<bool>,
+    /// Saving it opens the run to a decision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub callback_token: Option<String>,
+    /// The tasks that must respect the run's lock while it awaits.
+    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    pub rivals: Option<Vec<String>>,
+    /// Sent once, since a callback may report too.
+    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    pub reported: Option<Box<Reported>>,
 }
 
 /// A row of `syncfleet.calls`.
@@ -178,12 +200,36 @@ pub async fn usage(tx: &mut Tx, run: i64, calls: &[CallRecord]) -> Result<String
 /// Adds parts to a run, each with its key and its columns as JSON. Equal keys make one part.
 pub async fn insert_parts(tx: &mut Tx, run: i64, keys: &[String], columns: &[&str]) -> Result<()> {
     let sql = "
-        insert into syncfleet.jobs (run_id, role, task, origin, scope, turn, call_key, key, params)
-        select run.id, 'part', run.task, run.origin, run.scope, run.turn, run.call_key, part.key, part.columns::jsonb
+        insert into syncfleet.jobs (run_id, role, task, origin, scope, turn, call_key, lock, options, key, params)
+        select run.id, 'part', run.task, run.origin, run.scope, run.turn, run.call_key, run.lock,
+               case when run.options ? 'priority' then jsonb_build_object('priority', run.options -> 'priority') end,
+               part.key, part.columns::jsonb
         from syncfleet.jobs run, unnest($2::text[], $3::text[]) with ordinality part (key, columns, n)
         where run.id = $1 order by n
         on conflict do nothing";
     tx.execute(query!(sql, run, keys, columns)).await
+}
+
+/// Gives a run the parts of `old` that did not succeed. False if `old` is no longer kept.
+pub async fn take_over_parts(tx: &mut Tx, run: i64, old: i64) -> Result<bool> {
+    let sql = "
+        with old as (select id from syncfleet.jobs where id = $2 for key share), copied as (
+            insert into syncfleet.jobs (run_id, role, task, origin, call_key, lock, options, key, params, uncertain, progress)
+            select run.id, 'part', run.task, run.origin, run.call_key, run.lock, part.options, part.key, part.params,
+                   part.uncertain, syncfleet.inherited(part.progress)
+            from syncfleet.jobs run, old join syncfleet.jobs part on part.run_id = old.id
+            where run.id = $1 and part.role = 'part' and part.outcome is distinct from 'succeeded' order by part.id
+            on conflict do nothing
+        )
+        select exists (select from old)";
+    tx.fetch_one(query!(sql, run, old)).await.map(|(is_kept,)| is_kept)
+}
+
+/// The counts of a run's parts as JSON, and whether the run failed because some of them did.
+pub async fn part_counts(tx: &mut Tx, run: i64) -> Result<(String, bool)> {
+    let sql = "select counts::text, (outcome = 'failed' and counts -> 'failed' > '0') is true
+               from syncfleet.jobs, syncfleet.part_counts(id) counts where id = $1";
+    tx.fetch_one(query!(sql, run)).await
 }
 
 /// A run that `then` starts. Its params and options are JSON.

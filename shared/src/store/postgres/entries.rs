@@ -3,7 +3,7 @@
 use super::{Postgres, Result, Tx, query};
 use crate::model::Entry;
 
-const OF_JOBS: &str = "select * from syncfleet.entries($1)";
+const OF_JOBS: &str = "select * from syncfleet.entries_of($1)";
 
 pub async fn of_jobs(postgres: &Postgres, jobs: &[i64]) -> Result<Vec<Entry>> {
     postgres.fetch(|| query!(OF_JOBS, jobs)).await
@@ -19,7 +19,7 @@ pub async fn within(tx: &mut Tx, jobs: &[i64]) -> Result<Vec<Entry>> {
 
 /// The next page of a run's open jobs.
 pub async fn of_run(postgres: &Postgres, run: i64, after: i64) -> Result<Vec<Entry>> {
-    let sql = "select * from syncfleet.entries(array(
+    let sql = "select * from syncfleet.entries_of(array(
                    select id from syncfleet.jobs where run_id = $1 and outcome is null and id > $2
                    order by id limit 1000
                )) order by id";
@@ -28,6 +28,18 @@ pub async fn of_run(postgres: &Postgres, run: i64, after: i64) -> Result<Vec<Ent
 
 /// The run that has the scope's turn, if any.
 pub async fn of_turn(postgres: &Postgres, scope: &str) -> Result<Vec<Entry>> {
-    let sql = "select * from syncfleet.entries(array(select slot_run from syncfleet.scopes where scope = $1))";
+    let sql = "select * from syncfleet.entries_of(array(select slot_run from syncfleet.scopes where scope = $1))";
     postgres.fetch(|| query!(sql, scope)).await
+}
+
+/// What the end of one of an action's jobs can have changed, beyond its open jobs: the run itself, the
+/// timeouts that kept its lock, and the first run of its line.
+pub async fn around_run(postgres: &Postgres, run: i64) -> Result<Vec<Entry>> {
+    let sql = "
+        select entry.* from syncfleet.jobs run, syncfleet.entries_of(
+            array(select id from syncfleet.jobs where run_id = $1 and role in ('timeout', 'poll') and run.progress ?| '{callback_token,former_token}')
+            || array(select run_id from syncfleet.places where line = run.options ->> 'line' order by place limit 1)
+            || run.id) entry
+        where run.id = $1";
+    postgres.fetch(|| query!(sql, run)).await
 }

@@ -74,10 +74,10 @@ impl<'a> Tries<'a> {
     }
 }
 
-/// Those of the jobs whose row, run or scope is locked now, each with its scope or else its id.
+/// Those of the jobs whose row, run or scope is locked now, each with its scope or else its run.
 pub async fn blocked(postgres: &Postgres, jobs: &[i64]) -> Result<HashMap<i64, String>> {
     let sql = "
-        select id, coalesce(scope, id::text) from syncfleet.jobs job
+        select id, coalesce(scope, run_id::text, id::text) from syncfleet.jobs job
         where id = any($1) and case
             when exists (select from syncfleet.scopes where scope = job.scope offset 0) and not exists (
                 select from syncfleet.scopes where scope = job.scope for no key update skip locked) then true

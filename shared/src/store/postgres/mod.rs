@@ -5,6 +5,7 @@
 
 mod address;
 pub mod audit;
+pub mod awaits;
 pub mod budgets;
 pub mod cancel;
 pub mod commit;
@@ -16,6 +17,7 @@ pub mod glance;
 mod greeting;
 pub(crate) mod holds;
 pub(crate) mod identity;
+pub(crate) mod lines;
 pub mod locks;
 pub mod offers;
 pub mod pauses;

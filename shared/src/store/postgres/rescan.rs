@@ -11,7 +11,7 @@ fn lease(fleet: &Fleet) -> f64 {
 /// recovery, so the last one gets its whole lease.
 pub async fn suspects(postgres: &Postgres, fleet: &Fleet, tasks: &[&str]) -> Result<Vec<Entry>> {
     let sql = "
-        select * from syncfleet.entries(array(
+        select * from syncfleet.entries_of(array(
             select id from syncfleet.jobs
             where task = any($1) and outcome is null and routed and phase = 'running'
               and (recoveries >= $2 or stop is not null)
@@ -26,8 +26,11 @@ pub async fn finalize(postgres: &Postgres, fleet: &Fleet, job: i64) -> Result<Ve
         select unnest(syncfleet.finalize_job(job, $2)) from (
             select job from syncfleet.jobs job
             where id = $1 and outcome is null and phase = 'running' and leased_at < now() - $3 * interval '1 second'
-              and (scope is null or exists (
-                  select from syncfleet.scopes where scope = job.scope for no key update skip locked))
+              and case
+                  when scope is not null then exists (
+                      select from syncfleet.scopes where scope = job.scope for no key update skip locked)
+                  else run_id is null or exists (
+                      select from syncfleet.jobs where id = job.run_id for no key update skip locked) end
             for no key update skip locked
         ) expired";
     locks::unless_blocked(postgres, query!(sql, job, fleet.max_recoveries, lease(fleet)))
@@ -55,7 +58,7 @@ pub async fn count_open(postgres: &Postgres, tasks: &[&str]) -> Result<u64> {
 
 pub async fn open_after(postgres: &Postgres, task: &str, after: i64) -> Result<Vec<Entry>> {
     let sql = "
-        select * from syncfleet.entries(array(
+        select * from syncfleet.entries_of(array(
             select id from syncfleet.jobs where task = $1 and outcome is null and routed and id > $2
             order by id limit 1000
         )) order by id";
@@ -65,12 +68,12 @@ pub async fn open_after(postgres: &Postgres, task: &str, after: i64) -> Result<V
 /// A job that is running may have a living worker, which gets one lease to notice and stop.
 pub async fn still_open(postgres: &Postgres, fleet: &Fleet, jobs: &[i64]) -> Result<Vec<Entry>> {
     let sql = "
-        select entry.id, entry.run_id, entry.task, entry.role, entry.scope, entry.key, entry.lock,
+        select entry.id, entry.run_id, entry.task, entry.role, entry.scope, entry.key, entry.lock, entry.priority,
                case when job.phase = 'running' then syncfleet.millis(now() + $2 * interval '1 second')
                     else entry.due end as due
         from (
             select id, phase from syncfleet.jobs where id = any($1) and outcome is null for key share skip locked
-        ) job join syncfleet.entries($1) entry using (id)
+        ) job join syncfleet.entries_of($1) entry using (id)
         where entry.due is not null";
     postgres.fetch(|| query!(sql, jobs, lease(fleet))).await
 }

@@ -16,6 +16,8 @@ const RUNS: &str = "
         select id from syncfleet.jobs run
         where id = any(array(select id from page, cutoff where run_id is null and finished_at < at))
           and not exists (select from syncfleet.jobs where run_id = run.id and outcome is null)
+          -- An open retry of a batch may have yet to take over its parts.
+          and (phase <> 'parts' or not exists (select from syncfleet.jobs where retry_of = run.id and outcome is null))
         for update skip locked
     ), parts as (
         delete from syncfleet.jobs where id = any(array(

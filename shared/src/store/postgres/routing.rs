@@ -7,7 +7,8 @@ use crate::config::{Kind, Task};
 pub struct Unrouted {
     pub id: i64,
     pub task: String,
-    pub params: String,
+    /// `None` for the job that a callback in SQL has added to its run.
+    pub params: Option<String>,
 }
 
 /// An enqueued run whose params its task has accepted.
@@ -40,7 +41,7 @@ pub async fn earliest(postgres: &Postgres, tasks: &[Start<'_>]) -> Result<Vec<(S
 pub async fn pick(tx: &mut Tx, tasks: &[Start<'_>]) -> Result<Vec<Unrouted>> {
     let sql = "
         select run.* from unnest($1::text[], $2::boolean[], $3::bigint[]) known (task, is_sync, start), lateral (
-            select id, task, params::text from syncfleet.jobs
+            select id, task, case when run_id is null then params::text end as params from syncfleet.jobs
             where task = known.task and outcome is null and not routed
               and due_at >= to_timestamp(start / 1000.0)
               and due_at <= case when is_sync then now() else 'infinity' end
@@ -62,12 +63,16 @@ pub async fn actions(tx: &mut Tx, actions: &[Accepted<'_>]) -> Result<Vec<i64>> 
     let ids = array(actions, |it| it.id);
     if !ids.is_empty() {
         let locks = array(actions, |it| &it.run.scope_or_lock);
-        let on_failure = array(actions, |it| !it.task.on_failure.is_empty());
+        let on_failure = array(actions, |it| it.task.has_on_failure());
         // Only a task that declares params can have had defaults filled in.
         let params = array(actions, |it| (!it.task.params.is_empty()).then_some(&it.run.params));
         tx.execute(query!(sql, &ids, locks, on_failure, params)).await?;
     }
     Ok(ids)
+}
+
+pub async fn decisions(tx: &mut Tx, jobs: &[i64]) -> Result<()> {
+    tx.execute(query!("update syncfleet.jobs set routed = true where id = any($1)", jobs)).await
 }
 
 #[derive(Default, sqlx::FromRow)]
@@ -85,7 +90,7 @@ pub async fn syncs(tx: &mut Tx, syncs: &[Accepted<'_>]) -> Result<Routed> {
     let query = query!(sql, array(syncs, |it| it.id), array(syncs, |it| &it.task.name))
         .bind(array(syncs, |it| &it.run.scope_or_lock))
         .bind(array(syncs, |it| &it.run.params))
-        .bind(array(syncs, |it| !it.task.on_failure.is_empty()));
+        .bind(array(syncs, |it| it.task.has_on_failure()));
     tx.fetch_one(query).await
 }
 
@@ -110,7 +115,7 @@ pub async fn pick_again(tx: &mut Tx, runs: &[i64]) -> Result<Vec<Unrouted>> {
 /// Fails a run whose params its task does not accept.
 pub async fn refuse(tx: &mut Tx, run: i64, task: &Task, message: &str) -> Result<Vec<i64>> {
     let sql = "update syncfleet.jobs set has_on_failure = $2 where id = $1";
-    tx.execute(query!(sql, run, !task.on_failure.is_empty())).await?;
+    tx.execute(query!(sql, run, task.has_on_failure())).await?;
     let sql = "select syncfleet.finish_run($1, 'failed', syncfleet.failure('request', $2))";
     tx.fetch_one(query!(sql, run, message)).await.map(|(touched,)| touched)
 }

@@ -4,7 +4,10 @@ use serde_json::{Map, Value};
 use sqlx::{FromRow, PgExecutor};
 
 use super::{Result, Tx, array, query};
-use crate::config::{Kind, Task};
+use crate::{
+    config::{Kind, Task},
+    model::Priority,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, sqlx::Type)]
 #[sqlx(type_name = "text", rename_all = "snake_case")]
@@ -21,6 +24,9 @@ pub struct NewRun {
     pub(crate) params: String,
     /// A sync's scope, or an action's lock.
     pub(crate) scope_or_lock: Option<String>,
+    /// The line that it must join.
+    pub(crate) line: Option<String>,
+    pub(crate) priority: Option<Priority>,
     pub(crate) idempotency_key: Option<String>,
     /// Unix microseconds.
     pub(crate) run_at: Option<i64>,
@@ -82,7 +88,7 @@ pub async fn start_syncs(
                from syncfleet.start_syncs($1, $2, $3, $4, $5::jsonb[], $6, $7::jsonb[]),
                     unnest(runs, verdicts) with ordinality started (run, verdict, n)
                order by n";
-    let query = query!(sql, &task.name, origin, !task.on_failure.is_empty())
+    let query = query!(sql, &task.name, origin, task.has_on_failure())
         .bind(array(runs, |run| &run.scope_or_lock))
         .bind(array(runs, |run| &run.params))
         .bind(array(runs, |run| &run.idempotency_key))
@@ -90,7 +96,11 @@ pub async fn start_syncs(
     tx.fetch(query).await
 }
 
-/// Actions go in ready for their queue. Syncs are left for routing, which gives them their turn.
+/// Whether a task's runs go in ready for their queue. The others get their turn or their line by routing.
+pub fn go_in_routed(task: &Task) -> bool {
+    task.kind == Kind::Action && !task.has_lines()
+}
+
 pub async fn insert(
     tx: &mut Tx,
     task: &Task,
@@ -99,8 +109,8 @@ pub async fn insert(
 ) -> Result<Vec<Inserted>> {
     let sql = "select run, case when created then 'created' else 'seen' end as verdict, due
                from syncfleet.insert_runs($1, $2, $3, $4, $5, $6, $7, $8, $9)";
-    let routed = task.kind == Kind::Action;
-    let query = query!(sql, &task.name, origin, routed, !task.on_failure.is_empty())
+    let routed = go_in_routed(task);
+    let query = query!(sql, &task.name, origin, routed, task.has_on_failure())
         .bind(array(runs, |run| &run.params))
         .bind(array(runs, |run| run.scope_or_lock.as_ref().filter(|_| routed)))
         .bind(array(runs, |run| &run.idempotency_key))
@@ -116,8 +126,22 @@ pub async fn enqueue(
     params: &str,
     key: Option<&str>,
     run_at: Option<f64>,
+    priority: Option<Priority>,
 ) -> sqlx::Result<i64> {
-    let sql = "select syncfleet.enqueue($1, $2::jsonb, $3, to_timestamp($4))";
-    let query = query!(sql, task, params, key, run_at).persistent(false);
-    query.fetch_one(transaction).await.map(|(run,)| run)
+    // An application may be deployed before the schema that knows of priorities.
+    let query = match priority {
+        None => query!(
+            "select syncfleet.enqueue($1, $2::jsonb, $3, to_timestamp($4))",
+            task,
+            params,
+            key,
+            run_at
+        ),
+        Some(priority) => {
+            let sql =
+                "select syncfleet.enqueue($1, $2::jsonb, $3, to_timestamp($4), priority => $5)";
+            query!(sql, task, params, key, run_at, priority.as_str())
+        }
+    };
+    query.persistent(false).fetch_one(transaction).await.map(|(run,)| run)
 }

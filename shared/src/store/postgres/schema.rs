@@ -35,6 +35,7 @@ const MIGRATIONS: &[Script] = scripts![
     "0012_retired",
     "0013_sign_outs",
     "0014_cleared_holds",
+    "0015_jobs",
 ];
 
 /// Applied after the migrations. Views come last, because their locks make readers wait.
@@ -49,6 +50,8 @@ const FUNCTIONS: &[Script] = scripts![
     "functions/commit",
     "functions/finish",
     "functions/cancel",
+    "functions/lines",
+    "functions/await",
     "functions/retry",
     "functions/retire",
     "functions/offers",

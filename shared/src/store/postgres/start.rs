@@ -8,7 +8,10 @@ use sqlx::FromRow;
 use uuid::Uuid;
 
 use super::{Postgres, Result, Tx, commit::Progress, locks, query};
-use crate::{config::Fleet, model::Role};
+use crate::{
+    config::Fleet,
+    model::{Priority, Role},
+};
 
 /// One claim's jobs. Asking again with the same owner is safe: a start whose reply was lost is
 /// recognised.
@@ -64,6 +67,13 @@ pub struct Detail {
     pub saves: i32,
     pub progress: Option<Progress>,
     pub part: Option<Box<RawValue>>,
+    /// For a poll, the `result` of the call. For `on_decision`, the decision.
+    pub awaited: Option<Box<RawValue>>,
+    /// For a poll, whose reply may echo it.
+    pub callback_token: Option<String>,
+    /// The batch whose unsuccessful parts this run takes over.
+    pub retries_parts_of: Option<i64>,
+    pub priority: Option<Priority>,
     pub watermark: Option<Box<RawValue>>,
     pub error: Option<Box<RawValue>>,
     pub previous: Option<Box<RawValue>>,

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{config::Priority, model::Limits};
 
-static PUSH: Script = script!("", "push", "ours");
+static PUSH: Script = script!("", "push", "ours", "locks");
 static REMOVE: Script = script!(" flags=allow-oom", "remove", "ours", "locks");
 static HASTEN: Script = script!(" flags=allow-oom", "hasten", "ours");
 static CLAIM: Script = script!(" flags=allow-oom", "claim", "ours", "locks", "expired", "budget");

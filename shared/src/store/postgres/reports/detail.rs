@@ -67,7 +67,7 @@ pub struct CancelRequest {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Job {
     pub id: i64,
-    /// `part`, `on_success` or `on_failure`.
+    /// `part`, `on_success`, `on_failure`, or for `await`: `timeout`, `poll` or `on_decision`.
     pub role: String,
     /// Such as `team=33`.
     pub key: String,
@@ -88,7 +88,7 @@ pub struct Attempt {
     /// The job's key. Null for the run itself.
     pub key: Option<String>,
     pub number: i32,
-    /// `running`, `fanned_out`, `handed_back`, `expired`, or a final state.
+    /// `running`, `fanned_out`, `accepted` (the run awaits), `pending` (a poll), `handed_back`, `expired`, or a final state.
     pub outcome: String,
     pub worker: Option<String>,
     pub error: Option<Cause>,

@@ -28,10 +28,10 @@ pub use offers::{OfferFilter, OpenOffer, PairedOffer, UnknownPair, open_offers, 
 pub use progress::{Progress, Totals, progress, totals};
 pub use run_filter::{Param, RunFilter, Since};
 pub use run_list::runs;
-pub use runs::{Parts, Run, RunState, runs_by_id};
+pub use runs::{Parts, Reported, Run, RunState, runs_by_id};
 pub use standing::{Standing, standing};
 pub use syncs::{FailedKey, SyncFilter, SyncScope, SyncStatus, scopes};
-pub use tasks::{Task, task_counts, unknown_runs};
+pub use tasks::{Held, Task, held_runs, task_counts, unknown_runs};
 pub use ticks::{FailedTick, ScheduleState, failed_ticks, returned_scopes, schedule_states};
 pub use values::{Cause, ExactJson, Limit, List, Time, Total, grouped};
 pub use waiting::{OpenRun, Reason, Waiting, open_runs};

@@ -201,7 +201,7 @@ impl Condition {
 /// An open run with parts shows the error of one of them.
 fn category(category: Category) -> String {
     format!(
-        "case when outcome is null and phase = 'parts' then (select error from syncfleet.runs where id = job.id)
+        "case when outcome is null and phase in ('parts', 'awaiting') then (select error from syncfleet.runs where id = job.id)
               else error end ->> 'category' = '{category}'"
     )
 }

@@ -8,7 +8,10 @@ use sqlx::types::Json;
 use utoipa::ToSchema;
 
 use super::{Cause, ExactJson, Time};
-use crate::store::postgres::{Postgres, Result, query};
+use crate::{
+    model::clipped,
+    store::postgres::{Postgres, Result, query},
+};
 
 /// One execution of a task with its params.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -24,6 +27,8 @@ pub struct Run {
     /// The one under way included. With parts, the most that any of them took.
     pub attempts: i32,
     pub parts: Parts,
+    /// The latest that its work has reported.
+    pub progress: Option<Reported>,
     pub calls: i64,
     /// Calls whose reply had no usage.
     pub unmetered_calls: i64,
@@ -50,6 +55,41 @@ pub struct Parts {
     pub failed: i64,
 }
 
+/// How far a run's work says that it has got.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Reported {
+    #[schema(value_type = Option<f64>)]
+    pub done: Option<Number>,
+    #[schema(value_type = Option<f64>)]
+    pub total: Option<Number>,
+    /// Cut short at 500 bytes.
+    pub message: Option<String>,
+}
+
+impl Reported {
+    pub fn storable(self) -> Self {
+        let storable = |text: String| clipped(&text.replace('\0', "\u{fffd}"), 500).into();
+        Self { message: self.message.filter(|text| !text.is_empty()).map(storable), ..self }
+    }
+
+    /// From 0 to 1.
+    pub fn share(&self) -> Option<f64> {
+        let (done, total) = (self.done.as_ref()?.as_f64()?, self.total.as_ref()?.as_f64()?);
+        (total > 0.0).then(|| (done / total).clamp(0.0, 1.0))
+    }
+}
+
+impl fmt::Display for Reported {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let count = self.done.as_ref().map(|done| match &self.total {
+            Some(total) => format!("{done} of {total}"),
+            None => done.to_string(),
+        });
+        f.write_str(&Vec::from_iter(count.into_iter().chain(self.message.clone())).join(": "))
+    }
+}
+
 /// The last four are final. More may be added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -57,6 +97,7 @@ pub enum RunState {
     Queued,
     Running,
     Retrying,
+    Awaiting,
     CancelRequested,
     Succeeded,
     Failed,
@@ -65,10 +106,11 @@ pub enum RunState {
 }
 
 impl RunState {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Queued,
         Self::Running,
         Self::Retrying,
+        Self::Awaiting,
         Self::CancelRequested,
         Self::Succeeded,
         Self::Failed,
@@ -81,6 +123,7 @@ impl RunState {
             Self::Queued => "queued",
             Self::Running => "running",
             Self::Retrying => "retrying",
+            Self::Awaiting => "awaiting",
             Self::CancelRequested => "cancel_requested",
             Self::Succeeded => "succeeded",
             Self::Failed => "failed",
@@ -103,9 +146,10 @@ impl RunState {
             format!("outcome is null and stop is null and case {with_parts} else {rule} end")
         };
         match self {
-            Self::Queued => open("phase <> 'running' and attempts = 0"),
+            Self::Queued => open("phase not in ('running', 'awaiting') and attempts = 0"),
             Self::Running => open("phase = 'running'"),
-            Self::Retrying => open("phase <> 'running' and attempts > 0"),
+            Self::Retrying => open("phase not in ('running', 'awaiting') and attempts > 0"),
+            Self::Awaiting => open("phase = 'awaiting'"),
             Self::CancelRequested => "outcome is null and stop is not null".into(),
             _ => format!("outcome = '{self}'"),
         }

@@ -34,6 +34,10 @@ pub struct Task {
     pub paused: bool,
     /// Runs and parts that have not ended.
     pub open_jobs: i64,
+    /// Runs that await a decision.
+    pub awaiting_runs: i64,
+    /// Runs that wait behind the first of their ordered lock.
+    pub following_runs: i64,
     /// How many live workers can execute it. With none, its jobs wait.
     pub workers: i64,
 }
@@ -56,6 +60,28 @@ const TASKS: &str = "
 /// With only what PostgreSQL knows of each.
 pub async fn task_counts(postgres: &Postgres, config: &Config) -> Result<Vec<Task>> {
     read::json(postgres, query!(TASKS, Vec::from_iter(config.tasks.keys()))).await
+}
+
+/// A task's runs that Redis has in no queue.
+#[derive(sqlx::FromRow)]
+pub struct Held {
+    pub task: String,
+    pub awaiting: i64,
+    pub following: i64,
+}
+
+/// For each task with `await` or `ordered`.
+pub async fn held_runs(postgres: &Postgres, config: &Config) -> Result<Vec<Held>> {
+    let sql = "
+        select * from unnest($1::text[]) known (task), lateral (
+            select count(*) filter (where phase = 'awaiting') as awaiting, count(*) filter (where phase = 'following') as following
+            from syncfleet.jobs where task = known.task and outcome is null and routed
+        ) runs";
+    let tasks = config.tasks.values().filter(|task| task.ordered || task.awaits.is_some());
+    match Vec::from_iter(tasks.map(|task| &task.name)) {
+        tasks if tasks.is_empty() => Ok(Vec::new()),
+        tasks => postgres.fetch(|| query!(sql, &tasks)).await,
+    }
 }
 
 /// Runs of tasks that the config lacks. It stops counting where it would get slow.

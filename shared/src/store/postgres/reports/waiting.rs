@@ -64,9 +64,10 @@ pub enum Reason {
     NotScheduled,
     NotReturned,
     TickFailed,
+    Awaiting,
 }
 
-/// A run that is neither ended nor stopped. If it has parts, the last four fields are of those.
+/// A run that is neither ended nor stopped. If it has parts, the last fields are of those.
 #[derive(Debug, Default, Deserialize)]
 pub struct OpenRun {
     pub id: i64,
@@ -74,7 +75,7 @@ pub struct OpenRun {
     pub scope: Option<String>,
     pub lock: Option<String>,
     pub routed: bool,
-    /// The run that has its scope's turn, if it must follow that one.
+    /// The run that has its scope's turn or is first in its line, if it must follow that one.
     pub follows: Option<i64>,
     /// Describes an old transaction that has locked its row or its scope's.
     pub locked_by: Option<String>,
@@ -82,7 +83,10 @@ pub struct OpenRun {
     /// When the first that is queued was due, or will be.
     pub due_at: Option<Time>,
     pub is_retry: bool,
-    /// Whether only `on_success` is left, which no budget holds back.
+    /// When its wait for a decision times out.
+    pub awaits_until: Option<Time>,
+    pub is_debounced: bool,
+    /// Whether only jobs that make no call are left, which no budget holds back.
     pub is_closing: bool,
 }
 
@@ -106,18 +110,22 @@ pub async fn open_runs(postgres: &Postgres, runs: &[i64]) -> Result<Vec<OpenRun>
         )
         select to_json(open) from (
             select run.id, run.task, run.scope, run.lock, run.routed,
-                   case when is_following then slot_run end as follows,
+                   case when is_following then coalesce(slot_run, (
+                       select run_id from syncfleet.places where line = run.options ->> 'line' order by place limit 1
+                   )) end as follows,
+                   (run.options ? 'debounced_since' and run.token = 0) is true as is_debounced,
                    (select who from holders where transactionid in (run.xmax, scopes.xmax) limit 1) as locked_by,
                    jobs.*
             from syncfleet.jobs run left join syncfleet.scopes using (scope), lateral (
                 select bool_or(phase = 'running') as is_under_way, bool_or(phase = 'following') as is_following,
                        min(due_at) filter (where phase = 'queued') as due_at,
-                       bool_and(attempts > 0) as is_retry, bool_and(role = 'on_success') as is_closing
+                       bool_and(attempts > 0) as is_retry, bool_and(role not in ('run', 'part', 'poll')) as is_closing,
+                       case when not bool_or(role = 'on_decision') then min(due_at) filter (where role = 'timeout') end as awaits_until
                 from (
-                    select run.phase, run.due_at, run.attempts, run.role where run.phase <> 'parts'
+                    select run.phase, run.due_at, run.attempts, run.role where run.phase not in ('parts', 'awaiting')
                     union all
                     select phase, due_at, attempts, role from syncfleet.jobs
-                    where run.phase = 'parts' and run_id = run.id and outcome is null
+                    where run.phase in ('parts', 'awaiting') and run_id = run.id and outcome is null
                 ) job having count(*) > 0
             ) jobs
             where run.id = any($1) and run.outcome is null and run.stop is null

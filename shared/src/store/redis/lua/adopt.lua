@@ -37,7 +37,8 @@ if not before then return emptied end
 for task in before:gmatch('%S+') do done[task] = true end
 for _, task in ipairs(tasks) do
   if not done[task] then
-    redis.call('UNLINK', queue_key(task), closing_key(task))
+    for _, found in ipairs(calling_queues(task)) do redis.call('UNLINK', found.queue) end
+    redis.call('UNLINK', closing_key(task))
     emptied[#emptied + 1] = task
   end
 end

@@ -94,11 +94,16 @@ for i = 6, #ARGV, 2 do
       _, due = head(closing_key(task))
     end
     look_again(due)
-    _, due = head(queue_key(task))
-    if due <= now then
-      ready[#ready + 1] = { queue = queue_key(task), rank = tonumber(ARGV[i + 1]) }
-    else
-      look_again(due)
+    for _, found in ipairs(calling_queues(task)) do
+      _, due = head(found.queue)
+      if due <= now then
+        found.rank = found.rank or tonumber(ARGV[i + 1])
+        local place = #ready + 1
+        while place > 1 and ready[place - 1].rank > found.rank do place = place - 1 end
+        table.insert(ready, place, found)
+      else
+        look_again(due)
+      end
     end
   end
 end

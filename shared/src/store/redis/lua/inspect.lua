@@ -6,16 +6,18 @@
 --          and a key of its queues that has the wrong type.
 local queues = {}
 for i, task in ipairs(ARGV) do
-  local queue, closing = queue_key(task), closing_key(task)
-  local _, earliest = head(queue)
-  local calling, closings = if_typed(false, 'ZCARD', queue), if_typed(false, 'ZCARD', closing)
-  queues[i] = {
-    (calling or 0) + (closings or 0),
-    if_typed(0, 'ZCOUNT', queue, '-inf', now),
-    if_typed(0, 'ZCOUNT', closing, '-inf', now),
-    earliest ~= NEVER and earliest,
-    not calling and queue or not closings and closing,
-  }
+  local total, due, earliest, damaged = 0, 0, NEVER, false
+  local function count(key)
+    local jobs = if_typed(false, 'ZCARD', key)
+    total, damaged = total + (jobs or 0), damaged or not jobs and key
+    return if_typed(0, 'ZCOUNT', key, '-inf', now)
+  end
+  for _, found in ipairs(calling_queues(task)) do
+    due = due + count(found.queue)
+    earliest = math.min(earliest, (select(2, head(found.queue))))
+  end
+  local closing_due = count(closing_key(task))
+  queues[i] = { total, due, closing_due, earliest ~= NEVER and earliest, damaged }
 end
 return {
   now,

@@ -3,6 +3,7 @@
 -- ARGV: a due time and a member for each job. All belong in the same queue.
 -- Returns: how many were new.
 local queue = queue_of(ARGV[2])
+local is_closing = queue == closing_key(task_of(ARGV[2]))
 local jobs = {}
 for i = 2, #ARGV, 2 do jobs[#jobs + 1] = ARGV[i] end
 local leases = redis.call('HMGET', owners_key, unpack(jobs))
@@ -12,6 +13,7 @@ for n, job in ipairs(jobs) do
   if not leases[n] then
     entries[#entries + 1] = ARGV[2 * n - 1]
     entries[#entries + 1] = job
+    if is_closing and is_timeout(job) then keep_lock(job, tonumber(ARGV[2 * n - 1])) end
   end
 end
 if #entries == 0 then return 0 end

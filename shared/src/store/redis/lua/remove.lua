@@ -10,6 +10,8 @@ for _, job in ipairs(ARGV) do
     redis.call('ZREM', running_key, job)
     redis.call('HDEL', owners_key, job)
     if lock then release_lock(lock, job) end
+  elseif lock and is_timeout(job) and redis.call('HGET', lock_key(lock), job) == 'awaiting' then
+    release_lock(lock, job)
   end
   if lock and redis.call('ZREM', waiting_key(lock), job) == 1 then locks[lock] = true end
 end

@@ -42,11 +42,26 @@ local function lock_of(job)
   return job:match('^%S+ scope=(%S+)') or job:match('^%S+ %S+ lock=(%S+)')
 end
 
--- `on_success` and `on_failure` jobs make no call, so they wait apart, where no budget holds them.
+-- Jobs that make no call wait apart, where no budget holds them.
 local function queue_of(job)
   if job:find(' step=', 1, true) then return closing_key(task_of(job)) end
+  local _, before_priority = job:find(' priority=', 1, true)
+  if before_priority then return priority_key(task_of(job), job:sub(before_priority + 1)) end
   return queue_key(task_of(job))
 end
+
+-- A task's queues of jobs that call: its own, and any of runs that have a priority, with their ranks.
+local function calling_queues(task)
+  local queues = { { queue = queue_key(task) } }
+  local keys = { priority_key(task, 'high'), priority_key(task, 'normal'), priority_key(task, 'low') }
+  if redis.call('EXISTS', unpack(keys)) > 0 then
+    for i, key in ipairs(keys) do queues[i + 1] = { queue = key, rank = i - 1 } end
+  end
+  return queues
+end
+
+-- Such a job keeps its run's lock for as long as it waits.
+local function is_timeout(job) return job:find(' step=timeout', 1, true) ~= nil end
 
 -- An entry of `owners` is the owner's UUID, then the due time that the job was claimed with.
 local function owner_in(lease) return lease and lease:sub(1, 36) end

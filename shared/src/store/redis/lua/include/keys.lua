@@ -16,6 +16,7 @@ local line_key = base .. 'line'
 local line_expiry_key = base .. 'line-expiry'
 
 local function queue_key(task) return base .. 'queue:' .. task end
+local function priority_key(task, priority) return queue_key(task) .. ':priority=' .. priority end
 local function closing_key(task) return base .. 'closing:' .. task end
 local function lock_key(lock) return base .. 'lock:' .. lock end
 local function waiting_key(lock) return base .. 'waiting:' .. lock end

@@ -26,10 +26,43 @@ local function extend_lock(lock, ttl)
   if redis.call('PTTL', lock_key(lock)) < ttl then redis.call('PEXPIRE', lock_key(lock), ttl) end
 end
 
+local function release_lock(lock, job)
+  local key = lock_key(lock)
+  redis.call('HDEL', key, job)
+  if redis.call('HLEN', key) <= 1 then
+    redis.call('DEL', key)
+    wake_oldest(lock)
+  end
+end
+
+-- The `timeout` job that keeps this lock for an awaiting run. One that has left its queue keeps nothing.
+local function keeper_of(lock)
+  local fields = redis.call('HGETALL', lock_key(lock))
+  for i = 1, #fields, 2 do
+    if fields[i + 1] == 'awaiting' then
+      if if_typed(false, 'ZSCORE', queue_of(fields[i]), fields[i]) then return fields[i] end
+      release_lock(lock, fields[i])
+    end
+  end
+end
+
+-- Gives a `timeout` job its run's lock until it is due. If Redis had lost the lock and another run has
+-- taken it, PostgreSQL refuses that run's start.
+local function keep_lock(job, due)
+  local lock = lock_of(job)
+  if lock and due > now and run_of(keeper_of(lock) or job) == run_of(job) then
+    redis.call('HSET', lock_key(lock), 'run', run_of(job), job, 'awaiting')
+    extend_lock(lock, due - now)
+  end
+end
+
 -- Returns the job's own due time if it now holds the lock. Otherwise the job is left waiting.
 local function take_lock(lock, job, score, owner, ttl, recheck, served)
   local run, waiting = run_of(job), waiting_key(lock)
   local holder = redis.call('HGET', lock_key(lock), 'run')
+  if holder and holder ~= run and redis.call('PTTL', lock_key(lock)) > ttl and not keeper_of(lock) then
+    holder = redis.call('HGET', lock_key(lock), 'run')
+  end
   local waited = redis.call('ZSCORE', waiting, job)
   local due = waited or score
 
@@ -58,13 +91,4 @@ local function take_lock(lock, job, score, owner, ttl, recheck, served)
     end
   end
   return due
-end
-
-local function release_lock(lock, job)
-  local key = lock_key(lock)
-  redis.call('HDEL', key, job)
-  if redis.call('HLEN', key) <= 1 then
-    redis.call('DEL', key)
-    wake_oldest(lock)
-  end
 end
