@@ -36,12 +36,14 @@ impl Client {
 
     pub async fn run(mut self, stop: Gate) {
         for step in (1..).take_while(|_| !stop.is_open()) {
-            match self.random.random_range(0..100) {
+            match self.random.random_range(0..150) {
                 0..40 => self.charge(step).await,
                 40..62 => self.enqueue_sync().await,
                 62..86 => self.offer(step).await,
                 86..90 => self.withdraw().await,
                 90..95 => self.run_sync().await,
+                95..135 => self.job(step).await,
+                135..143 => self.call_back().await,
                 _ => self.cancel().await,
             }
             if step % 5 == 0 {
@@ -64,6 +66,32 @@ impl Client {
         } else {
             self.attempt(&sql).await;
         }
+    }
+
+    async fn job(&mut self, order: u64) {
+        let tasks = [
+            "post", "post", "post", "wire", "wire", "reindex", "reindex", "bulk", "render",
+            "export",
+        ];
+        let (task, card) =
+            (tasks.choose(&mut self.random).unwrap(), CARDS.choose(&mut self.random).unwrap());
+        let card = if self.random.random_bool(0.15) { "busy" } else { card };
+        let params = json!({ "order": order, "key": self.random.random_range(0..2), "card": card });
+        self.attempt(&format!(
+            "insert into accepted values (syncfleet.enqueue('{task}', '{params}'))"
+        ))
+        .await;
+    }
+
+    /// For a run whose call may still be under way, or whose timeout may be due just now.
+    async fn call_back(&mut self) {
+        let decisions = [("succeeded", "complete(id)"), ("failed", "fail(id, 'no')")];
+        let (state, decision) = decisions.choose(&mut self.random).unwrap();
+        let run = "select id from syncfleet.runs where task = 'render' and state in ('running', 'awaiting') limit 1";
+        self.attempt(&format!(
+            "insert into callbacks select id, '{state}' from ({run}) run where syncfleet.{decision}"
+        ))
+        .await;
     }
 
     fn scope(&mut self) -> (&'static str, u8) {
@@ -99,7 +127,7 @@ impl Client {
     }
 
     async fn cancel(&self) {
-        let sql = "select id from syncfleet.runs where state in ('running', 'retrying') order by id desc limit 1";
+        let sql = "select id from syncfleet.runs where state in ('running', 'retrying', 'awaiting') order by id desc limit 1";
         let Ok(run) = sqlx::query_scalar::<_, i64>(sql).fetch_one(&self.pool).await else { return };
         let acknowledged = self.cli(&["cancel", &run.to_string()]).await.code == 0;
         self.insist(&format!("insert into cancellations values ({run}, {acknowledged})")).await;

@@ -9,7 +9,8 @@ const RULES: &str = include_str!("violations.sql");
 const FORGERY: &str = r#"
     create schema syncfleet;
     create table syncfleet.runs (
-        id bigint, task text, params jsonb, state text, error jsonb, created_at timestamptz, finished_at timestamptz
+        id bigint, task text, params jsonb, state text, error jsonb, created_at timestamptz, finished_at timestamptz,
+        started_at timestamptz
     );
     insert into syncfleet.runs values
         (1, 'charge', '{}', 'succeeded', null, now(), now()),
@@ -21,6 +22,16 @@ const FORGERY: &str = r#"
     insert into syncfleet.runs
     select 10 + n, 'beat', jsonb_build_object('beat', n, 'drum', 1), 'succeeded', null, now(), now()
     from generate_series(1, 9) n;
+    insert into syncfleet.runs values
+        (21, 'post', '{"key": 1}', 'queued', null, now(), null),
+        (22, 'post', '{"key": 1}', 'succeeded', null, now(), now()),
+        (23, 'wire', '{}', 'succeeded', null, now(), now()),
+        (24, 'reindex', '{}', 'superseded', null, now(), now()),
+        (25, 'bulk', '{}', 'succeeded', null, now(), now()),
+        (26, 'render', '{"key": 1}', 'succeeded', '{"category": "deadline"}', now(), now());
+    insert into calls
+    select 100 + n, 'desk', run, 'video 1', null, null, null, 200, now(), now(), false
+    from unnest(array[22, 23, 23, 26]) with ordinality _ (run, n);
     insert into accepted values (2, now() + interval '1 hour');
     insert into endings values (2, 'succeeded', now());
     insert into effects values (4, 'on_failure', '{"uncertain": false}');

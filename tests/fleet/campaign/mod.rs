@@ -14,6 +14,7 @@ mod rig;
 mod sabotage;
 mod slowlog;
 mod squeeze;
+mod storms;
 
 use std::{fmt, time::Duration};
 

@@ -1,4 +1,4 @@
-//! The shop and the bank that the campaign's tasks call.
+//! The shop, the bank and the desk that the campaign's tasks call.
 
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ pub async fn moody(seed: u64, call: Call) -> Response {
     match call.param("card") {
         Some("declined") => StatusCode::PAYMENT_REQUIRED.into_response(),
         Some("flaky") if call.repeat < FLAKY_CALLS => unavailable(),
+        Some("busy") if call.repeat < FLAKY_CALLS => StatusCode::REQUEST_TIMEOUT.into_response(),
         None if random.random_bool(0.3) => unavailable(),
         _ => accept(&call),
     }

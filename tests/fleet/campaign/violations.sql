@@ -1,7 +1,7 @@
 -- The checker's rules. They read the user's tables, the provider's log and the view `syncfleet.runs`.
 -- Each row is a broken rule and its evidence.
 with runs as materialized (
-    select id, task, params, state, error, created_at, finished_at,
+    select id, task, params, state, error, created_at, started_at, finished_at,
            task in ('stock', 'prices') as is_sync,
            coalesce(params ->> 'card', params #>> '{member,data,card}') as card
     from syncfleet.runs
@@ -10,7 +10,7 @@ with runs as materialized (
            count(*) filter (where kind in ('sql', 'on_success')) as successes,
            count(*) filter (where kind = 'on_failure') as failures
     from runs left join (select run, kind from effects union all select run, 'sql' from asides) effects on run = id
-    group by id, task, params, state, runs.error, created_at, finished_at, is_sync, card
+    group by id, task, params, state, runs.error, created_at, started_at, finished_at, is_sync, card
 ), written as materialized (
     select calls.*, writes.at from writes join calls on number = call
 ), judged as materialized (
@@ -35,10 +35,12 @@ where (endings.state, at) is distinct from (runs.state, finished_at)
 union all select 'only the provider fails a run', format('run %s: %s', id, error)
 from runs where state = 'failed' and case
     when is_sync then error ->> 'category' <> 'server'
+    when task = 'wire' and error -> 'uncertain' = 'true' then false
+    when task = 'render' and (error ->> 'category' = 'deadline' or id in (select run from callbacks)) then false
     else error ->> 'category' <> 'request' or card is distinct from 'declined' end
 
 union all select 'no action is dropped', format('run %s', id)
-from runs where not is_sync and state = 'superseded'
+from runs where not is_sync and task <> 'reindex' and state = 'superseded'
 
 union all select 'runs are cancelled when asked, and only then', format('run %s is %s', id, state)
 from runs where finished_at is not null and case
@@ -56,7 +58,7 @@ from runs charge where task = 'charge'
   and (select count(*) from runs where task = 'receipt' and params = charge.params) <> (state = 'succeeded')::integer
 
 union all select 'an action succeeds only if the provider accepted it', format('run %s', id)
-from runs where task in ('charge', 'join') and state = 'succeeded'
+from runs where task in ('charge', 'join', 'post', 'wire', 'export') and state = 'succeeded'
   and not exists (select from calls where run = id and status = 200)
 
 union all select 'a failure that took effect is uncertain', format('run %s: %s', run, error)
@@ -117,6 +119,34 @@ having count(*) <> 3 or count(distinct params -> 'drum') <> 3
 union all select 'no instant comes twice', format('%s beats in the %s that they span', count(*), max(at) - min(at))
 from (select min(created_at) as at from runs where task = 'beat' group by params -> 'beat') beats
 having count(*) > 4 + extract(epoch from max(at) - min(at)) / 2
+
+union all select 'an ordered lock''s runs take effect in order', format('call %s of run %s, before run %s ended', number, late.id, early.id)
+from runs early join runs late on late.task = 'post' and late.params -> 'key' = early.params -> 'key' and late.id > early.id
+join calls on run = late.id
+where early.task = 'post' and (arrived > early.finished_at) is not true
+
+union all select 'at most one call may take effect', format('run %s', id)
+from runs join calls on run = id where task = 'wire' and status is distinct from 408 group by id having count(*) > 1
+
+union all select 'a debounced run gives way only to a newer one, before it starts', format('run %s', id)
+from runs old where task = 'reindex' and state = 'superseded' and (started_at is not null or not exists (
+    select from runs where task = 'reindex' and params -> 'key' = old.params -> 'key' and id > old.id))
+
+union all select 'a batch ends once, with the counts of its parts', format('run %s', id)
+from runs batch, lateral (select count(*) as parts, count(distinct kind) as items from effects where run = id and kind like 'part %') done
+where task = 'bulk' and (parts <> items or state = 'succeeded' and parts <> 3 or (state in ('succeeded', 'failed'))::integer <> (
+    select count(*) from runs left join effects on run = runs.id
+    where task = 'tally' and params = batch.params and (state <> 'succeeded' or (effects.error ->> 'succeeded')::integer = parts)))
+
+union all select 'the callback that is accepted decides, and nothing else succeeds', format('run %s is %s', id, runs.state)
+from runs left join callbacks on run = id where task = 'render' group by id, runs.state
+having count(run) > 1 or coalesce(min(callbacks.state) <> runs.state, runs.state = 'succeeded')
+
+-- One that timed out has awaited ever since its last call.
+union all select 'an awaiting run keeps its lock', format('call %s, while run %s awaited', number, id)
+from runs, lateral (select max(ended) as since from calls where run = id) last, judged
+where task = 'render' and error ->> 'category' = 'deadline' and holds = 'video ' || (params ->> 'key')
+  and run <> id and arrived between since and finished_at
 
 union all select 'an offer is used once', format('%s %s', side, id)
 from pairs left join offered using (side, id) where not requeued
