@@ -1,6 +1,7 @@
 //! The examples, unchanged, against stand-ins that behave as their providers are documented to.
 
 mod github;
+mod jobs;
 mod llm;
 mod matching;
 mod outbox;
