@@ -41,6 +41,15 @@ handler = true
 provider = "api"
 handler = true
 
+[action.once]
+handler = true
+at_most_once = true
+slow_retry = { initial = "10ms" }
+
+[action.delegate]
+handler = true
+await = {}
+
 [action.locked]
 handler = true
 lock = "one"
@@ -96,6 +105,20 @@ async fn moods(job: Job, params: Value) -> Result<(Mood, Vec<Mood>), HandlerErro
     Ok((one, many))
 }
 
+async fn once(_: Job, _: Value) -> Result<(), HandlerError> {
+    Err(Failure::new(Category::Transient, "half done").into())
+}
+
+async fn delegate(job: Job, _: Value) -> Result<(), HandlerError> {
+    job.progress(1, 4, "handed over").await?;
+    let mut tx = job.transaction().await;
+    sqlx::query("insert into notes values ($1)")
+        .bind(job.callback_token())
+        .execute(&mut *tx)
+        .await?;
+    Ok(tx.commit().await?)
+}
+
 async fn misbehave(job: Job, params: Value) -> Result<(), HandlerError> {
     match params["how"].as_str() {
         Some("panic") => panic!("out of cheese"),
@@ -130,6 +153,7 @@ async fn start(provider: &Provider) -> Option<Fleet> {
     }
     let worker = Worker::new().handler("store", store).handler("misbehave", misbehave);
     let worker = worker.handler("moods", moods).handler("weigh", weigh);
+    let worker = worker.handler("once", once).handler("delegate", delegate);
     worker.handler("tolerant", tolerant).handler("locked", misbehave).run().await.unwrap();
     None
 }
@@ -171,6 +195,23 @@ async fn a_handler_calls_and_commits_once_in_a_fleet_shared_with_stock_workers()
     assert_eq!(calls[0].target, "/items?id=123456789012345678901234567890");
     assert!(calls[0].header("idempotency-key").is_some());
     assert_eq!(calls[0].header("idempotency-key"), calls[2].header("idempotency-key"));
+}
+
+#[tokio::test]
+async fn a_handler_may_run_at_most_once_report_progress_and_await_a_callback() {
+    let Some(fleet) = start(&Provider::ok().await).await else { return };
+    let (_worker, coordinator) = (own_worker(&fleet).start().await, fleet.coordinator().await);
+
+    let once = fleet.wait_for_state(fleet.run("once", &[]).await, "failed").await;
+    assert_eq!((&once["attempts"], &once["error"]["uncertain"]), (&json!(1), &json!(true)));
+    let run = fleet.run("delegate", &[]).await;
+    let awaiting = fleet.wait_for_state(run, "awaiting").await;
+    assert_eq!(awaiting["progress"], json!({ "done": 1, "total": 4, "message": "handed over" }));
+
+    let token: String = fleet.scalar("select text from notes").await;
+    let request = http().post(format!("{}/v1/runs/{run}/complete", coordinator.url().await));
+    request.bearer_auth(token).json(&json!({ "result": 5 })).send().await.unwrap();
+    assert_eq!(fleet.wait_for_state(run, "succeeded").await["result"], 5);
 }
 
 #[tokio::test]

@@ -29,6 +29,7 @@ mod football;
 mod guarantees;
 mod handlers;
 mod job_cycle;
+mod jobs;
 mod layers;
 mod matching;
 mod migrate;

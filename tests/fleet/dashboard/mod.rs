@@ -1,6 +1,7 @@
 //! The dashboard: in a browser, and as plain HTTP.
 
 mod attention;
+mod awaiting;
 mod base_path;
 mod browser;
 mod buttons;

@@ -58,10 +58,10 @@ async fn remembered(fleet: &Fleet, name: &str) -> Value {
     fleet.scalar(&format!("select value from remembered where name = '{name}'")).await
 }
 
-/// Without times, which a stored fleet has moved, and without the column that its view lacked.
+/// Without times, which a stored fleet has moved, and without the columns that its view lacked.
 async fn history(fleet: &Fleet, runs: &str) -> Value {
     let sql = format!(
-        "select to_jsonb(run) - '{{created_at,started_at,finished_at,retried_as}}'::text[] as run,
+        "select to_jsonb(run) - '{{created_at,started_at,finished_at,retried_as,progress}}'::text[] as run,
                 extract(epoch from finished_at - created_at)::text as took
          from ({runs}) run order by id"
     );
