@@ -254,10 +254,12 @@ const UPSERT: &str = r#"upsert = { table = "t", key = ["n", "id"], columns = { n
 
 /// A worker's resident bytes when idle and at their most, as it loads replies at once.
 async fn memory_for(task: &str, replies: i64, body: Bytes, is_chunked: bool) -> (usize, usize) {
+    let kind = if task.contains("paging") { "sync" } else { "action" };
     let config = format!(
         r#"provider.api = {{ url = "${{PROVIDER_URL}}", timeout = "5m" }}
-        [action.load]
+        [{kind}.load]
         provider = "api"
+        params = ["n"]
         path = "/"
         attempt_timeout = "30m"
         {task}"#
