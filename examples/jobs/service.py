@@ -50,15 +50,15 @@ def write_report(job: Json) -> None:
 
 class Jobs(BaseHTTPRequestHandler):
     # A real service keeps these in its database, beside the work.
-    accepted: dict[str, Json] = {}  # noqa: RUF012
+    accepted: dict[tuple[str, int], Json] = {}  # noqa: RUF012
 
     def do_POST(self) -> None:
         job = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path == "/count-words":
             self.answer(200, {"words": len(str(job["text"]).split())})
         elif self.path == "/reports":
-            # A call can come twice, with the same key.
-            if self.accepted.setdefault(self.headers["Idempotency-Key"], job) is job:
+            # A call can come twice. An operator's retry has the same key too, but is another run.
+            if self.accepted.setdefault((self.headers["Idempotency-Key"], job["run"]), job) is job:
                 threading.Thread(target=write_report, args=(job,), daemon=True).start()
             self.answer(202, {})
         else:

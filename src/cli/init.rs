@@ -27,6 +27,7 @@ const EXAMPLES: &[Example] = &[
     example!("starter"),
     example!("football", "README.md"),
     example!("github", "README.md"),
+    example!("jobs", "README.md", "service.py"),
     example!("llm", "README.md", "label.schema.json", "draft.schema.json"),
     example!("matching", "README.md"),
     example!("outbox", "README.md"),
