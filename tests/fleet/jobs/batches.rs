@@ -121,3 +121,18 @@ async fn try_shows_the_request_of_a_part() {
 
     assert_eq!(provider.count(), 0);
 }
+
+#[tokio::test]
+async fn a_batch_whose_parts_keep_failing_needs_attention() {
+    let provider = Provider::start(|_| async { StatusCode::BAD_GATEWAY }).await;
+    let fleet = builder(TASKS, &provider).env("RETRY", "1h").start().await;
+    let _worker = fleet.worker().await;
+
+    fleet.wait_for_state(fleet.run("import", &["size=3"]).await, "retrying").await;
+
+    let status = fleet.cli(&["status"]).await.ok().stdout;
+    assert!(
+        status.lines().any(|line| line.contains("1 retrying") && line.contains("502")),
+        "{status}"
+    );
+}

@@ -32,7 +32,7 @@ impl FailingAction {
     }
 }
 
-/// The runs that failed in the last day and were not retried, and those whose latest attempt failed.
+/// The runs that failed in the last day and were not retried, and those with a job whose latest attempt or poll failed.
 /// One that was asked to wait is not failing: its provider's hold or quota is the news.
 pub async fn failing_actions(postgres: &Postgres, config: &Config) -> Result<Vec<FailingAction>> {
     // `attempts` lets the planner skip a long backlog that has not been tried. A sync's run lacks a
@@ -49,13 +49,13 @@ pub async fn failing_actions(postgres: &Postgres, config: &Config) -> Result<Vec
             ) unretried, lateral (select * from syncfleet.jobs where id = unretried.id offset 0) run
             where scope is null and error is not null and finished_at > now() - interval '1 day'
             union all
-            select task, true, id from syncfleet.jobs
-            where outcome is null and routed and run_id is null and scope is null and stop is null
+            select distinct task, true, coalesce(run_id, id) from syncfleet.jobs
+            where outcome is null and routed and role <> 'on_failure' and scope is null and stop is null
               and error ->> 'category' not in ('rate_limited', 'quota')
-              and id in (select run_id from syncfleet.attempts where outcome = 'failed')
+              and id in (select job_id from syncfleet.attempts where outcome = 'failed' or outcome = 'pending' and error is not null)
         )
         select to_json(action) from (
-            select *, (select error from syncfleet.jobs where id = counted.run_id) as error
+            select *, (select error - 'uncertain' from syncfleet.runs where id = counted.run_id) as error
             from (select task, is_retrying, count(*) as runs, max(id) as run_id from runs group by 1, 2) counted
         ) action order by is_retrying, task"
     );
