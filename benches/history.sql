@@ -59,3 +59,5 @@ insert into syncfleet.audit (actor, operation, name, run_id)
 select 'cli', 'run', 'players', n from generate_series(1, 100000) n;
 
 vacuum analyze;
+-- Or it would come while the pages are timed.
+checkpoint;

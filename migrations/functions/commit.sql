@@ -1,4 +1,4 @@
--- revision 5
+-- revision 6
 -- Step 4 of the job cycle: a holder's report is fenced, and then applied.
 
 -- Calls are recorded whoever holds the job now.
@@ -37,6 +37,9 @@ declare
     event text := _report ->> 'event';
     touched bigint[] := '{}';
 begin
+    if _report ? 'tally' then
+        perform syncfleet.add_tally(coalesce(_job.run_id, _job.id), _report -> 'tally');
+    end if;
     if event = 'saved' then
         return touched;
     elsif event = 'fanned_out' then
@@ -102,6 +105,7 @@ begin
             update syncfleet.jobs set
                 saves = saves + (report ? 'saves')::integer,
                 rows = rows + coalesce((report ->> 'rows')::bigint, 0),
+                rejected = nullif(coalesce(rejected, 0) + coalesce((report ->> 'rejected')::integer, 0), 0),
                 progress = coalesce(progress || (report -> 'progress'), report -> 'progress', progress),
                 result = case when report ? 'is_result_staged' then current_setting('syncfleet.result')::jsonb else report -> 'result' end,
                 uncertain = uncertain or report ? 'uncertain',

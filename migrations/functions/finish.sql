@@ -1,4 +1,4 @@
--- revision 3
+-- revision 4
 -- How attempts, jobs and runs end, and what follows for their scope. Callers hold the job's lock.
 
 create or replace function syncfleet.note_attempt(_job syncfleet.jobs, _outcome text, _error jsonb) returns void
@@ -8,10 +8,14 @@ language sql as $$
             _outcome, _job.worker, _error)
 $$;
 
+-- A replay of rejects asks the provider nothing, so it says nothing of how its scope stands.
+create or replace function syncfleet.tells_of_scope(_job syncfleet.jobs) returns boolean
+language sql immutable as $$ select _job.scope is not null and (_job.options ? 'replay') is not true $$;
+
 create or replace function syncfleet.note_failure(_job syncfleet.jobs, _error jsonb) returns void
 language plpgsql as $$
 begin
-    if _job.scope is null then
+    if not syncfleet.tells_of_scope(_job) then
         return;
     end if;
     insert into syncfleet.failures as failure (scope, key, run_id, turn, error)
@@ -39,7 +43,7 @@ declare
 begin
     if _job.outcome = 'failed' then
         perform syncfleet.note_failure(_job, _job.error);
-    elsif _job.outcome = 'succeeded' and _job.scope is not null then
+    elsif _job.outcome = 'succeeded' and syncfleet.tells_of_scope(_job) then
         delete from syncfleet.failures where scope = _job.scope and key = _job.key;
     end if;
     if _job.run_id is null then
@@ -58,7 +62,7 @@ declare
     other bigint;
     touched bigint[] := array_remove(array[_run.id], null);
 begin
-    if _run.outcome in ('failed', 'cancelled') and _run.has_on_failure then
+    if _run.outcome in ('failed', 'cancelled') and _run.has_on_failure and (_run.options ? 'replay') is not true then
         insert into syncfleet.jobs (run_id, task, role, origin, key)
         values (_run.id, _run.task, 'on_failure', _run.origin, 'on_failure') returning id into other;
         touched := touched || other;
@@ -76,7 +80,8 @@ begin
         return touched;
     end if;
 
-    if _run.outcome = 'succeeded' then
+    perform syncfleet.judge_drift(_run);
+    if _run.outcome = 'succeeded' and syncfleet.tells_of_scope(_run) then
         update syncfleet.scopes set last_success_at = clock_timestamp() where scope = _run.scope;
         -- A newer run's failure is still that key's latest outcome.
         delete from syncfleet.failures where scope = _run.scope and turn <= _run.turn;

@@ -1,4 +1,4 @@
--- revision 3
+-- revision 4
 -- The end of a scope: forgotten, or handed over to its sync's new name.
 
 create or replace function syncfleet.is_served(_task text) returns boolean
@@ -12,6 +12,8 @@ create or replace function syncfleet.drop_scope(_scope text) returns bigint
 language sql as $$
     with scope as (delete from syncfleet.scopes where scope = _scope),
     failures as (delete from syncfleet.failures where scope = _scope),
+    shapes as (delete from syncfleet.shapes where scope = _scope),
+    listings as (update syncfleet.listings set scope = null where scope = _scope),
     watermarks as (delete from syncfleet.watermarks where scope = _scope returning value)
     select count(*) from watermarks where value <> 'null'
 $$;
@@ -111,6 +113,13 @@ begin
 
     insert into syncfleet.watermarks select _scope, key, value from syncfleet.watermarks where scope = _former
     on conflict do nothing;
+    update syncfleet.listings set scope = _scope
+    where scope = _former and target not in (select target from syncfleet.listings where scope = _scope);
+    update syncfleet.shapes set scope = _scope, task = _task
+    where scope = _former and not exists (select from syncfleet.shapes where scope = _scope);
+    delete from syncfleet.rejected_rows old
+    where scope = _former and exists (select from syncfleet.rejected_rows where task = _task and identity = old.identity);
+    update syncfleet.rejected_rows set scope = _scope, task = _task where scope = _former;
     -- With a turn of 0, any run of the new name clears them.
     insert into syncfleet.failures (scope, key, run_id, turn, error, failed_at)
     select _scope, key, run_id, 0, error, failed_at from syncfleet.failures

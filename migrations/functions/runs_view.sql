@@ -1,4 +1,4 @@
--- revision 3
+-- revision 4
 -- How runs look from outside. Replacing a view keeps its grants, and can add columns only at its end.
 
 -- Totals are derived, so they take in the calls of a holder that was fenced off after the run ended.
@@ -16,24 +16,16 @@ select
         ) then 'running'
         else 'retrying'
     end as state,
-    greatest(run.attempts + (run.outcome is null and run.phase = 'running')::integer, case when run.phase = 'parts' then (
-        select max(job.attempts + (job.outcome is null and job.phase = 'running')::integer)
-        from syncfleet.jobs job where job.run_id = run.id and job.role <> 'on_failure'
-    ) end) as attempts,
-    (
-        select jsonb_build_object(
-            'total', count(*),
-            'succeeded', count(*) filter (where job.outcome = 'succeeded'),
-            'failed', count(*) filter (where job.outcome = 'failed'))
-        from syncfleet.jobs job where job.run_id = run.id and job.role = 'part'
-    ) as parts,
-    (select count(*) from syncfleet.calls where run_id = run.id) as calls,
-    (select count(*) from syncfleet.calls where run_id = run.id and usage is null) as unmetered_calls,
-    run.rows + (select coalesce(sum(job.rows), 0)::bigint from syncfleet.jobs job where job.run_id = run.id) as rows,
+    greatest(run.attempts + (run.outcome is null and run.phase = 'running')::integer, case when run.phase = 'parts' then jobs.attempts end) as attempts,
+    jsonb_build_object('total', jobs.parts, 'succeeded', jobs.succeeded, 'failed', jobs.failed) as parts,
+    made.calls, made.unmetered_calls,
+    run.rows + jobs.rows as rows,
     (
         select coalesce(jsonb_object_agg(unit, trim_scale(total)), '{}') from (
-            select used.key, sum(used.value::numeric)
-            from syncfleet.calls, jsonb_each(usage) used where run_id = run.id group by used.key
+            select used.key, sum(used.value::numeric * alike.calls)
+            from (select usage, count(*) as calls from syncfleet.calls where run_id = run.id group by usage) alike,
+                jsonb_each(usage) used
+            group by used.key
         ) totals (unit, total)
     ) as usage,
     run.result,
@@ -53,9 +45,19 @@ select
     case when run.outcome in ('failed', 'cancelled') then (
         select job.id from syncfleet.jobs job where job.retry_of = run.id
     ) end as retried_as,
-    run.progress -> 'reported' as progress
--- The join keeps PostgreSQL from treating the view as writable.
-from syncfleet.jobs run, (select) read_only
+    run.progress -> 'reported' as progress,
+    coalesce(run.rejected, 0) + jobs.rejected as rejected
+-- PostgreSQL leaves out a join whose columns nobody asks for.
+from syncfleet.jobs run left join lateral (
+    select count(*) filter (where role = 'part') as parts,
+           count(*) filter (where role = 'part' and outcome = 'succeeded') as succeeded,
+           count(*) filter (where role = 'part' and outcome = 'failed') as failed,
+           max(attempts + (outcome is null and phase = 'running')::integer) filter (where role <> 'on_failure') as attempts,
+           coalesce(sum(rows), 0)::bigint as rows, coalesce(sum(rejected), 0) as rejected
+    from syncfleet.jobs where run_id = run.id
+) jobs on true left join lateral (
+    select count(*) as calls, count(*) - count(usage) as unmetered_calls from syncfleet.calls where run_id = run.id
+) made on true
 where run.run_id is null;
 
 -- Planning the view takes longer than the rest of a request for a run, and a function keeps its plan.

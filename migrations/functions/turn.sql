@@ -1,4 +1,4 @@
--- revision 2
+-- revision 3
 -- A scope's turn, which one run has at a time. Its stored names say `slot`, and release 0.1.0 uses them.
 
 create or replace function syncfleet.take_slot(_scope text, _run bigint) returns void
@@ -56,6 +56,9 @@ begin
         select id from syncfleet.jobs
         where scope = _scope and outcome is null and role = 'run' and phase = 'following' and id <> _run
     loop
+        -- The merged run does all that either was to do.
+        update syncfleet.jobs set options = coalesce(options, '{}') || '{"full": true}'
+        where id = _run and (select options ? 'full' from syncfleet.jobs where id = waiting);
         touched := touched || syncfleet.supersede_run(waiting, _run);
     end loop;
     return touched;

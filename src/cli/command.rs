@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::{
-    Error, Global, check, control, demo, dev, editor, enqueue, forget, init, migrate, run, runs,
-    serve, show, status, trial, watermarks,
+    Error, Global, check, control, demo, dev, editor, enqueue, forget, init, migrate, rejects, run,
+    runs, serve, show, status, trial, watermarks,
 };
 
 /// Keeps PostgreSQL in step with slow, flaky, rationed APIs.
@@ -59,6 +59,8 @@ enum Command {
     Forget(forget::Args),
     /// Show, set or reset where a sync's next run starts
     Watermarks(watermarks::Args),
+    /// List, replay or discard the rows that a sync has set aside
+    Rejects(rejects::Args),
     /// Print the config's JSON Schema, for editors
     Schema,
     /// Print a shell's completion script
@@ -87,6 +89,7 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<(), Error> {
         Command::Pause(args) => control::pause(args, &global).await,
         Command::Resume(args) => control::resume(args, &global).await,
         Command::Forget(args) => forget::run(args, &global).await,
+        Command::Rejects(args) => rejects::run(args, &global).await,
         Command::Watermarks(args) => watermarks::run(args, &global).await,
     }
 }

@@ -14,6 +14,7 @@ mod global;
 mod init;
 mod migrate;
 mod part;
+mod rejects;
 mod run;
 mod runs;
 mod serve;

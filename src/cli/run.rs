@@ -33,6 +33,9 @@ pub struct Args {
     /// Ignore the watermark
     #[arg(long)]
     full: bool,
+    /// As --full, and remove the rows that have vanished, however many they are
+    #[arg(long)]
+    allow_vanishing: bool,
     /// In place of the task's: high, normal or low
     #[arg(long)]
     priority: Option<Priority>,
@@ -71,9 +74,13 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let stores = global.fitting_stores().await?;
     let task = stores.config.task(&args.task)?;
     let params = params(&args.params, stores.config.fleet.limits.depth)?;
+    if args.allow_vanishing && task.upserts.iter().all(|upsert| upsert.vanished.is_none()) {
+        return Err(Error::usage(format!("`{}` has no `vanished` in the config", task.name)));
+    }
     let run = NewRun::new(&stores.config, task, params)?
         .no_then(args.no_then)
-        .full(args.full)
+        .full(args.full || args.allow_vanishing)
+        .allow_vanishing(args.allow_vanishing)
         .priority(args.priority);
     let created =
         operations::create(&stores, task, Origin::Manual, &[run], &global.actor()).await?;

@@ -64,6 +64,7 @@ fn summary(detail: &RunDetail) -> Option<String> {
         ("parts", runs::parts(run)),
         ("calls", Some(run.calls.to_string())),
         ("rows", Some(run.rows.to_string())),
+        ("rejected", (run.rejected > 0).then(|| run.rejected.to_string())),
         ("usage", usage(&run.usage)),
         ("created", Some(moment(run.created_at))),
         ("started", run.started_at.map(moment)),

@@ -5,7 +5,7 @@ use syncfleet_shared::{
     Stores,
     observe::reports::{
         self, FailingAction, Freshness, Limit, List, Obstacle, OfferFilter, Provider, SyncFilter,
-        SyncScope, Task, Time, Worker, grouped,
+        SyncScope, Task, Time, Warned, Worker, grouped,
     },
     value::json,
 };
@@ -66,15 +66,18 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         return say_json(&Status { obstacles, syncs, tasks, providers, workers });
     }
 
-    let counts = trouble_first(&stores, filter, &mut syncs, most).await?;
+    let counts = trouble_first(&stores, filter.clone(), &mut syncs, most).await?;
     let actions = reports::failing_actions(&stores.postgres, &stores.config).await?;
     let pairs = reports::unknown_pairs(&stores.postgres, &OfferFilter::default()).await?.total();
+    let mut warned = reports::warned(&stores.postgres, &stores.config).await?;
+    warned.retain(|sync| filter.task.as_ref().is_none_or(|task| *task == sync.task));
     tasks.sort_by_key(|task| task.workers > 0 && !task.paused);
     providers.sort_by_key(|provider| (provider.stoppage().is_none(), provider.waiting.is_none()));
     say_sections([
         self::syncs(&syncs.items).render(),
         counts,
         failures(&syncs.items, most).render(),
+        warnings(&warned).render_first(most),
         failing_actions(&actions).render_first(most),
         (pairs.count > 0)
             .then(|| format!("The outcome of {} of offers is unknown.", pairs.of("pair"))),
@@ -191,6 +194,28 @@ fn failures(syncs: &[SyncScope], most: usize) -> Table {
         }
         if let more @ 1.. = sync.failed_keys - shown.len() as i64 {
             table.row(&[&sync.scope, &format_args!("and {more} more")]);
+        }
+    }
+    table
+}
+
+fn warnings(warned: &[Warned]) -> Table {
+    let mut table = Table::new(&["warning", "of", "about"]);
+    for Warned { task, rejects, drifting_scopes, drift, .. } in warned {
+        let scopes = if *drifting_scopes > 1 {
+            format!(" ({} scopes)", grouped(*drifting_scopes))
+        } else {
+            String::new()
+        };
+        drift
+            .iter()
+            .for_each(|message| table.row(&[&"drift", &format_args!("{task}{scopes}"), message]));
+        if *rejects > 0 {
+            table.row(&[
+                &"rejects",
+                task,
+                &format_args!("{} set aside: `syncfleet rejects {task}`", grouped(*rejects)),
+            ]);
         }
     }
     table

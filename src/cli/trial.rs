@@ -5,7 +5,7 @@ use std::sync::Arc;
 use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 use syncfleet_shared::{
-    config::{Config, Kind, Meaning, PagingStyle, RequestSpec, Task, Work},
+    config::{Config, Kind, Meaning, PagingStyle, RequestSpec, Task, Upsert, Work},
     store::clock,
     value::{
         json::{self, Map},
@@ -15,7 +15,7 @@ use syncfleet_shared::{
 };
 use syncfleet_worker::{
     http::{Caller, Outcome, Position, Preview, Reply, Request},
-    write::columns,
+    write::{Mapped, mapped},
 };
 
 use super::{Error, Global, part};
@@ -118,7 +118,7 @@ struct Trial<'a> {
     context: Context,
 }
 
-impl Trial<'_> {
+impl<'a> Trial<'a> {
     fn request(&mut self, position: &Position) -> Result<Request, Error> {
         position.expose(self.task, &mut self.context);
         Request::render(self.task, self.spec, &self.context, position)
@@ -155,10 +155,10 @@ impl Trial<'_> {
         let listed = reply.rows(self.task);
         let found = listed.to_vec().map_err(Error::failed)?;
         let found = Vec::from_iter(&found);
-        let rows = self.shown_rows(&reply, &found)?;
+        let tables = self.tables(&reply, &found)?;
         let warnings = self.config.warnings.iter().map(|problem| problem.message.clone());
         let doubts = match reply.meaning {
-            Meaning::Ok => doubts(self.task, &reply.body.tree(), &found, &rows),
+            Meaning::Ok => doubts(self.task, &reply.body.tree(), &found, &tables),
             _ => vec!["a rule makes this reply the last page, with no rows".into()],
         };
         for warning in warnings.chain(doubts) {
@@ -169,16 +169,26 @@ impl Trial<'_> {
             Some(position) => Some(self.request(&position)?.describe()),
             None => None,
         };
+        let rows =
+            tables.first().map_or_else(|| self.plain_rows(&reply, &found), |it| it.rows.clone());
         if as_json {
+            let table = |Shown { upsert, rows, gone }| json!({ "table": upsert.table, "rows": rows, "gone": gone });
+            let tables = Value::from_iter(tables.into_iter().map(table));
             say_json(
-                &json!({ "request": called, "status": reply.status, "rows": rows, "next": next }),
+                &json!({ "request": called, "status": reply.status, "rows": rows, "tables": tables, "next": next }),
             );
             return Ok(());
         }
         say(printable(&format!("{called}: HTTP {}, rows: {}", reply.status, found.len())));
-        match &self.task.upsert {
-            Some(upsert) => say_table(upsert.columns.iter().map(|(name, _)| name.as_str()), &rows),
-            None => rows.iter().for_each(|row| say(cell(row, LINE_CHARS))),
+        if tables.is_empty() {
+            rows.iter().for_each(|row| say(cell(row, LINE_CHARS)));
+        }
+        for Shown { upsert, rows, gone } in &tables {
+            if tables.len() > 1 {
+                say(format_args!("\n{}, rows: {}", printable(&upsert.table), rows.len()));
+            }
+            say_table(upsert.columns.iter().map(|(name, _)| name.as_str()), rows);
+            gone.iter().for_each(|key| say(format_args!("gone: {}", cell(key, LINE_CHARS))));
         }
         if let Some(next) = next {
             say(printable(&format!("next page: {next}")));
@@ -204,24 +214,53 @@ impl Trial<'_> {
         }
     }
 
-    /// The upsert's columns, else the rows, else the whole reply, from which to work out `rows`.
-    fn shown_rows(&self, reply: &Reply, found: &[&Value]) -> Result<Vec<Value>, Error> {
+    /// The rows, or else the whole reply, from which to work out `rows`.
+    fn plain_rows(&self, reply: &Reply, found: &[&Value]) -> Vec<Value> {
         let body = reply.body.tree();
         let found = if self.task.rows.is_some() { found } else { &[&*body] };
-        let shown = |&row: &&Value| {
-            let mut row = match &self.task.upsert {
-                Some(upsert) => columns(upsert, row, &self.context).map_err(Error::failed)?.into(),
-                None => row.clone(),
+        let mut rows = Vec::from_iter(found.iter().copied().cloned());
+        rows.iter_mut().for_each(|row| reply.redact(self.task, row));
+        rows
+    }
+
+    fn tables(&self, reply: &Reply, found: &[&Value]) -> Result<Vec<Shown<'a>>, Error> {
+        let (task, empty) =
+            (self.task, |upsert| Shown { upsert, rows: Vec::new(), gone: Vec::new() });
+        let mut tables = Vec::from_iter(task.upserts.iter().map(empty));
+        for (number, row) in (1..).zip(found) {
+            let all = match mapped(&task.upserts, row, &self.context) {
+                Err(failure) if task.rejects > 0 => {
+                    eprintln!(
+                        "warning: row {number} would be set aside: {}",
+                        printable(&reply.redacted(task, &failure.message))
+                    );
+                    continue;
+                }
+                all => all
+                    .map_err(|failure| Error::failed(reply.redacted(task, &failure.to_string())))?,
             };
-            reply.redact(self.task, &mut row);
-            Ok(row)
-        };
-        found.iter().map(shown).collect()
+            for (table, lines) in tables.iter_mut().zip(all) {
+                for Mapped { columns, is_gone } in lines {
+                    let mut row = columns.into();
+                    reply.redact(task, &mut row);
+                    if is_gone { &mut table.gone } else { &mut table.rows }.push(row);
+                }
+            }
+        }
+        Ok(tables)
     }
 }
 
+/// What a page gives one table.
+struct Shown<'a> {
+    upsert: &'a Upsert,
+    rows: Vec<Value>,
+    /// The keys of the rows that announce their deletion.
+    gone: Vec<Value>,
+}
+
 /// The paths that find nothing. A run takes that for "no rows", "no next page" or NULL, and succeeds.
-fn doubts(task: &Task, body: &Value, found: &[&Value], shown: &[Value]) -> Vec<String> {
+fn doubts(task: &Task, body: &Value, found: &[&Value], tables: &[Shown]) -> Vec<String> {
     let mut paths = Vec::from_iter(task.rows.iter().map(|path| ("rows", path, vec![body])));
     if let Some(PagingStyle::Cursor { next, .. } | PagingStyle::Link { next: Some(next) }) =
         task.paging.as_ref().map(|paging| &paging.style)
@@ -230,6 +269,9 @@ fn doubts(task: &Task, body: &Value, found: &[&Value], shown: &[Value]) -> Vec<S
     }
     let watermark = task.watermark.as_ref().filter(|_| !found.is_empty());
     paths.extend(watermark.map(|watermark| ("watermark.path", &watermark.path, found.to_vec())));
+    let lists =
+        task.upserts.iter().flat_map(|upsert| &upsert.children).filter(|_| !found.is_empty());
+    paths.extend(lists.map(|list| ("upsert.rows", &list.rows, found.to_vec())));
     let empty = paths
         .into_iter()
         .filter(|(_, path, roots)| roots.iter().all(|root| path.first(root).is_none()));
@@ -237,14 +279,17 @@ fn doubts(task: &Task, body: &Value, found: &[&Value], shown: &[Value]) -> Vec<S
         format!("`{setting}` finds nothing at `{}` in this page", path.source())
     }));
 
-    let keys = task.upsert.iter().flat_map(|upsert| &upsert.key);
-    let null = keys.filter(|key| shown.iter().any(|row| row[key].is_null()));
-    doubts.extend(
-        null.map(|key| format!("the key column `{key}` is null in some rows, so a run would fail")),
-    );
-    for (name, _) in task.upsert.iter().flat_map(|upsert| &upsert.columns) {
-        let doubt = shown.iter().find_map(|row| time::day_or_month(row[name].as_str()?));
-        doubts.extend(doubt.map(|doubt| format!("column `{name}`, unless it is text, {doubt}")));
+    let outcome = if task.rejects > 0 { "set them aside" } else { "fail" };
+    for Shown { upsert, rows, .. } in tables {
+        let null = upsert.key.iter().filter(|key| rows.iter().any(|row| row[key].is_null()));
+        doubts.extend(null.map(|key| {
+            format!("the key column `{key}` is null in some rows, so a run would {outcome}")
+        }));
+        for (name, _) in &upsert.columns {
+            let doubt = rows.iter().find_map(|row| time::day_or_month(row[name].as_str()?));
+            doubts
+                .extend(doubt.map(|doubt| format!("column `{name}`, unless it is text, {doubt}")));
+        }
     }
     doubts
 }

@@ -93,10 +93,13 @@ impl Waiting {
         Ok(())
     }
 
-    fn ended(&mut self, Progress { id, name, state, calls, rows, error, .. }: Progress) {
+    fn ended(&mut self, Progress { id, name, state, calls, rows, rejected, error, .. }: Progress) {
         let line = printable(&format!("run {id} {name} {state}"));
         if self.verbose {
-            self.bar.suspend(|| say(format_args!("{line} (calls: {calls}, rows: {rows})")));
+            let rejected =
+                if rejected > 0 { format!(", rejected: {rejected}") } else { String::new() };
+            self.bar
+                .suspend(|| say(format_args!("{line} (calls: {calls}, rows: {rows}{rejected})")));
         }
         if state == "failed" || state == "cancelled" {
             self.unsuccessful.push(format!("{line}: {}", printable(&error.unwrap_or_default())));

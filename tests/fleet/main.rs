@@ -42,6 +42,7 @@ mod redis_cli;
 mod reporting;
 mod retries;
 mod rollouts;
+mod rows;
 mod schedules;
 mod sync_model;
 mod syncs;

@@ -2,10 +2,10 @@
 
 use sqlx::Executor;
 use syncfleet_shared::{
-    config::{Column, Upsert},
-    value::json::{Path, Rows, parse_stored},
+    config::Config,
+    value::json::{Rows, parse_stored},
 };
-use syncfleet_worker::write::Upserter;
+use syncfleet_worker::write::{Page, Upserter};
 
 use crate::{
     binds::{context, transaction},
@@ -14,14 +14,16 @@ use crate::{
 
 /// Takes each column from the row's field of the same name.
 pub fn upserter(table: &str, key: &[&str], others: &[&str]) -> Upserter {
-    let column = |name: &&str| {
-        (name.to_string(), Column::Path(Path::parse(&format!("$[{}]", json!(name))).unwrap()))
-    };
-    Upserter::new(&Upsert {
-        table: table.into(),
-        key: key.iter().map(ToString::to_string).collect(),
-        columns: key.iter().chain(others).map(column).collect(),
-    })
+    let column =
+        |name: &&str| format!("{} = {}", json!(name), json!(format!("$[{}]", json!(name))));
+    let columns = Vec::from_iter(key.iter().chain(others).map(column)).join(", ");
+    let toml = format!(
+        "provider.p.url = 'http://127.0.0.1:1'\n[action.a]\nprovider = 'p'\npath = '/'\nrows = '$'
+         upsert = {{ table = {}, key = {}, columns = {{ {columns} }} }}",
+        json!(table),
+        json!(key)
+    );
+    Upserter::new(&Config::parse(&toml, "test.toml".as_ref()).unwrap().tasks["a"]).unwrap()
 }
 
 async fn database(schema: &str) -> Database {
@@ -34,7 +36,8 @@ pub async fn write(database: &Database, upserter: &Upserter, page: &str) -> Resu
     let page = parse_stored(page).unwrap();
     let rows = Rows::Parsed(page.as_array().unwrap().iter().collect());
     let mut conn = transaction(database).await;
-    upserter.write(&mut conn, &rows, &context("{}")).await.map_err(|error| error.to_string())?;
+    let page = Page { rows: &rows, context: &context("{}"), pass: None, aside: None };
+    upserter.write(&mut conn, &page).await.map_err(|error| error.to_string())?;
     conn.execute("commit").await.unwrap();
     Ok(())
 }
@@ -150,7 +153,10 @@ async fn a_bad_value_is_traced_to_its_column() {
 async fn verifying_finds_a_missing_table_column_or_index() {
     let database = database("create table t (id int primary key, name text)").await;
     let verify = async |upserter: Upserter| {
-        upserter.verify(&mut transaction(&database).await).await.map_err(|error| error.to_string())
+        upserter
+            .verify(&mut transaction(&database).await, 0)
+            .await
+            .map_err(|error| error.to_string())
     };
 
     verify(upserter("t", &["id"], &["name"])).await.unwrap();

@@ -101,7 +101,7 @@ pub async fn run(
                 commits: commits.clone(),
                 writers: writers.clone(),
                 memory: memory.share(&task.name),
-                upserter: task.upsert.as_ref().map(Upserter::new),
+                upserter: Upserter::new(task),
                 metrics: TaskMetrics::new(&task.name),
             };
             (task.name.clone(), (Arc::new(tools), options.handlers.get(&task.name).cloned()))

@@ -3,7 +3,7 @@
 use axum::{Json, extract::State};
 use syncfleet_shared::{
     Stores,
-    observe::reports::{self, List, Watermark, WatermarkFilter},
+    observe::reports::{self, List, Reject, RejectFilter, Watermark, WatermarkFilter},
     operations::{self, Forgotten},
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
@@ -14,7 +14,10 @@ use super::{
 };
 
 pub fn routes() -> OpenApiRouter<Stores> {
-    OpenApiRouter::new().routes(routes!(list_watermarks)).routes(routes!(forget_scope))
+    OpenApiRouter::new()
+        .routes(routes!(list_watermarks))
+        .routes(routes!(list_rejects))
+        .routes(routes!(forget_scope))
 }
 
 /// List where each sync's next run starts
@@ -27,6 +30,18 @@ async fn list_watermarks(
     Query(filter): Query<WatermarkFilter>,
 ) -> Result<Json<List<Watermark>>, Problem> {
     Ok(Json(reports::watermarks(&stores.postgres, &stores.config, &filter).await?))
+}
+
+/// List the rows that their tables refused
+#[utoipa::path(
+    get, path = "/v1/rejects", tag = "fleet", params(RejectFilter),
+    responses((status = OK, description = "A page of rejects, newest first", body = List<Reject>)),
+)]
+async fn list_rejects(
+    State(stores): State<Stores>,
+    Query(filter): Query<RejectFilter>,
+) -> Result<Json<List<Reject>>, Problem> {
+    Ok(Json(reports::rejects(&stores.postgres, &filter).await?))
 }
 
 /// Forget a scope's status, failures and watermarks, and cancel its waiting retries

@@ -16,7 +16,7 @@ use syncfleet_shared::{
 
 use super::{
     Button, Named, Refusal, Shown, Tone,
-    extract::{Order, run_id},
+    extract::{Order, given, run_id},
     layout::outcome,
     lists::Narrowing,
     widgets::{self, run_link},
@@ -111,6 +111,20 @@ pub async fn forget(State(stores): State<Stores>, order: Order) -> Shown {
         @if !cancelled.is_empty() { ", and cancelled " (words::count(cancelled.len(), "waiting run")) } "."
     } };
     Ok(outcome(&order.session, Tone::Good, message))
+}
+
+pub async fn replay_rejects(State(stores): State<Stores>, order: Order) -> Shown {
+    let (task, scope) = (order.fields.get("task"), given(order.fields.get("scope")));
+    let (_, effect) =
+        operations::rejects::replay(&stores, task, scope.as_deref(), &order.actor).await?;
+    Ok(tell(&order, &effect))
+}
+
+pub async fn discard_rejects(State(stores): State<Stores>, order: Order) -> Shown {
+    let (task, scope) = (order.fields.get("task"), given(order.fields.get("scope")));
+    let (_, effect) =
+        operations::rejects::discard(&stores, task, scope.as_deref(), &order.actor).await?;
+    Ok(tell(&order, &effect))
 }
 
 pub async fn pause(State(stores): State<Stores>, order: Order) -> Shown {

@@ -43,6 +43,7 @@ pub async fn run(stores: Stores, shutdown: CancellationToken) -> Result<(), Stor
             "offer_retention",
             Every(retention::interval(&stores), own(), retention::offers),
         ),
+        service::run("row_retention", Every(retention::interval(&stores), own(), retention::rows)),
         service::run(
             "scope_retention",
             Every(retention::interval(&stores), own(), retention::scopes),

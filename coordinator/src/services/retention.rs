@@ -37,6 +37,10 @@ pub async fn offers(stores: Stores) -> Result<usize, StoreError> {
     Ok(retention::offers(&stores.postgres, stores.config.fleet.keep).await?)
 }
 
+pub async fn rows(stores: Stores) -> Result<usize, StoreError> {
+    Ok(retention::rows(&stores.postgres, stores.config.fleet.keep).await?)
+}
+
 pub async fn scopes(stores: Stores) -> Result<usize, StoreError> {
     let tasks = stores.config.tasks.values();
     let names =

@@ -19,7 +19,7 @@ pub enum Shape {
     Named(&'static Shape),
     /// Groups of keys.
     Table(&'static [&'static [Key]]),
-    /// A table, or text standing for its first key.
+    /// A table, or text that stands for one.
     TextOr(&'static Shape),
 }
 
@@ -192,6 +192,7 @@ const RULE: Shape = Table(&[&[
 #[rustfmt::skip]
 pub const SYNC: Shape = Table(&[TASK, PARTS, RETRIES, &[
     key("renamed_from", Text, "The sync's former name, whose watermarks, status and waiting runs it takes over."),
+    key("rejects", Integer, "Rows that a job may set aside and still succeed. Default: 0."),
     key("paging", PAGING, "How to reach the next page."),
     key("watermark", WATERMARK, "Remembers the highest number or time seen."),
     key("stale_after", Text, "A scope with no success for this long is stale. Default: 24h."),
@@ -242,7 +243,7 @@ const TASK: &[Key] = &[
     key("form", Named(&Any), "A form body whose strings are templates."),
     key("sign", Secret, "A Standard Webhooks key with which to sign the call."),
     key("rows", Text, "JSONPath of the rows in a reply."),
-    key("upsert", UPSERT, "Writes the rows to a table."),
+    key("upsert", List(&UPSERT), "Writes the rows to a table, or to several in this order."),
     key("result", TextOr(&RESULT), "What to keep from the reply, and what it must look like."),
     key("sql", List(&Text), "Runs in each page's transaction, after the upsert."),
     key("on_success", List(&Text), "SQL that runs once when the whole run has succeeded."),
@@ -259,6 +260,7 @@ const SCHEDULE: Shape = Table(&[&[
     key("timezone", Text, "IANA time zone of this cron."),
     key("missed", OneOf(&["latest", "skip", "all"]), "Which missed instants run. Default: latest."),
     key("when", Text, "SQL. No row, no run; columns named like declared params supply them."),
+    key("full", Boolean, "Its runs ignore the watermark, so that rows can vanish."),
 ]]);
 
 const PAGING: Shape = Table(&[&[
@@ -270,10 +272,23 @@ const PAGING: Shape = Table(&[&[
     key("more", Text, "JSONPath of a flag that is true while pages remain."),
 ]]);
 
+#[rustfmt::skip]
 const UPSERT: Shape = Table(&[&[
     required("table", Text, "Your table, which gives the types."),
     required("key", List(&Text), "The columns of a unique index."),
     required("columns", Named(&Any), "A JSONPath into the row, or a template, for each column."),
+    key("rows", Text, "JSONPath of the children in each row of the task, which templates see as parent."),
+    key("replace", List(&Text), "The columns that name the parent. Children that it no longer lists are deleted."),
+    key("newer", Text, "A column. A stored row whose value there is higher is never replaced."),
+    key("missing", OneOf(&["null", "keep"]), "What an absent path does to the stored value. Default: null."),
+    key("gone", Text, "An expression over row: it announces its own deletion."),
+    key("vanished", TextOr(&VANISHED), "For rows that a complete pass no longer lists: delete, or a table."),
+]]);
+
+#[rustfmt::skip]
+const VANISHED: Shape = Table(&[&[
+    key("mark", Text, "A time or boolean column to set. Default: the row is deleted."),
+    key("at_most", Amount, "The share or number of a scope's rows that one pass may remove. Default: 50%."),
 ]]);
 
 const WATERMARK: Shape = Table(&[&[

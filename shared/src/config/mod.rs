@@ -19,6 +19,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 mod units;
+mod upsert;
 mod variables;
 mod whole;
 
@@ -28,5 +29,6 @@ pub use params::ParamsError;
 pub use schedule::{Missed, Schedule, Trigger};
 pub use schema::json_schema;
 pub use units::parse_duration;
+pub use upsert::{AtMost, Children, Column, Upsert, Vanished};
 pub use variables::Secret;
 pub use whole::Config;

@@ -6,7 +6,7 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Schedule, Secret};
+use super::{Schedule, Secret, Upsert};
 pub use crate::model::Priority;
 use crate::{
     model::{Category, FastRetry, Limits, SlowRetry},
@@ -159,7 +159,10 @@ pub struct Task {
     /// The columns of `each` that make a part's key. Empty if all do.
     pub part_key: Vec<String>,
     pub rows: Option<json::Path>,
-    pub upsert: Option<Upsert>,
+    /// In the order in which they are written.
+    pub upserts: Vec<Upsert>,
+    /// The rows that one job may set aside.
+    pub rejects: u32,
     pub paging: Option<Paging>,
     pub watermark: Option<Watermark>,
     pub result: Option<ResultSpec>,
@@ -197,6 +200,12 @@ impl Task {
     pub fn counts_parts(&self) -> bool {
         self.each.is_some()
             && (self.kind == Kind::Action || self.then.iter().any(|then| then.after_any))
+    }
+
+    /// Whether a stored watermark makes the provider list less.
+    pub fn is_narrowed_by_watermark(&self) -> bool {
+        let templates = self.request().map(RequestSpec::templates).unwrap_or_default();
+        templates.iter().any(|template| template.uses("watermark"))
     }
 
     /// The next instant of any of its schedules.
@@ -268,19 +277,6 @@ pub enum Meaning {
     /// Paging must start over.
     Reset,
     Failure(Category),
-}
-
-#[derive(Clone, Debug)]
-pub struct Upsert {
-    pub table: String,
-    pub key: Vec<String>,
-    pub columns: Vec<(String, Column)>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Column {
-    Path(json::Path),
-    Template(JsonTemplate),
 }
 
 #[derive(Clone, Debug)]

@@ -1,7 +1,12 @@
 //! Checks that every name in a task's templates and SQL will have a value.
 
-use super::{Body, Column, Config, Kind, Problem, Task, Work, identity::no_key_column, suggest};
-use crate::{user_sql::Sql, value::template::JsonTemplate};
+use super::{
+    Body, Column, Config, Kind, Problem, Task, Upsert, Work, identity::no_key_column, suggest,
+};
+use crate::{
+    user_sql::Sql,
+    value::template::{Condition, JsonTemplate},
+};
 
 const EVERYWHERE: [&str; 4] = ["params", "run_id", "started_at", "idempotency_key"];
 const IN_SQL: [&str; 4] = ["status", "result", "usage", "error"];
@@ -10,6 +15,8 @@ const IN_SQL: [&str; 4] = ["status", "result", "usage", "error"];
 enum Site {
     Request,
     Column,
+    /// A column of an upsert that has its own `rows`.
+    ChildColumn,
     /// SQL that runs for each page of each part.
     PageSql,
     /// SQL that runs once for the whole run.
@@ -57,15 +64,20 @@ impl Task {
                 Body::Form(body) => ("form".into(), site, body),
             }));
         }
-        for (name, column) in self.upsert.iter().flat_map(|upsert| &upsert.columns) {
-            if let Column::Template(value) = column {
-                values.push((format!("upsert.columns.{name}"), Site::Column, value));
+        let mut uses = Vec::new();
+        for Upsert { setting, columns, children, gone, .. } in &self.upserts {
+            let site = if children.is_some() { Site::ChildColumn } else { Site::Column };
+            for (name, column) in columns {
+                if let Column::Template(value) = column {
+                    values.push((format!("{setting}.columns.{name}"), site, value));
+                }
             }
+            let names = gone.iter().flat_map(Condition::names);
+            uses.extend(names.map(|name| (format!("{setting}.gone"), site, name)));
         }
         for (key, site, value) in values {
             templates.extend(value.templates().into_iter().map(|found| (key.clone(), site, found)));
         }
-        let mut uses = Vec::new();
         for (key, site, template) in templates {
             uses.extend(template.names().map(|name| (key.clone(), site, name)));
         }
@@ -108,6 +120,7 @@ impl Task {
         known.extend(optional.into_iter().filter(|name| self.lacks(name, site).is_none()));
         match site {
             Site::Column => known.push("row"),
+            Site::ChildColumn => known.extend(["row", "parent", "index"]),
             Site::PageSql | Site::RunSql | Site::LoneSql => {
                 known.extend(IN_SQL.into_iter().chain(["rows"]))
             }
@@ -147,6 +160,8 @@ impl Config {
                 || each_columns.is_none() && each.is_some_and(|each| may_produce(each, name))
             {
                 continue;
+            } else if site == Site::Column && ["parent", "index"].contains(&name) {
+                format!("`{name}` needs `rows` in this upsert, the list in each parent")
             } else if self.params.contains_key(name) {
                 format!("`{name}` has a default, but this sync must still list it in its `params`")
             } else {

@@ -18,6 +18,8 @@ pub struct Schedule {
     pub params: Map,
     pub missed: Missed,
     pub when: Option<Sql>,
+    /// Its runs ignore the watermark.
+    pub full: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -32,17 +32,22 @@ impl<'a> Batch<'a> {
         Self { task, origin, queued: Vec::new(), unrouted: false }
     }
 
-    /// Answers for each run, in order. Only a sync that is wanted now, and not by `enqueue`, can be refused,
-    /// or else have no answer because its scope is locked.
+    /// Answers for each run, in order. Only a sync that is wanted now, and not by `enqueue` or a full tick, can be
+    /// refused, or else have no answer because its scope is locked.
     pub async fn insert(
         &mut self,
         tx: &mut Tx,
         runs: &[NewRun],
     ) -> Result<Vec<Option<Creation>>, PostgresError> {
         let (task, origin, is_action) = (self.task, self.origin, self.task.kind == Kind::Action);
-        self.unrouted |= !is_action && origin == Origin::Enqueue || task.has_lines();
-        let takes_turn = !is_action && origin != Origin::Enqueue;
-        let starts_now = Vec::from_iter(runs.iter().map(|run| takes_turn && run.is_due()));
+        // Skipped, a full tick that always falls on a more frequent schedule's run would never happen.
+        let follows = |run: &NewRun| {
+            origin == Origin::Enqueue
+                || origin == Origin::Schedule && run.options.contains_key("full")
+        };
+        self.unrouted |= !is_action && runs.iter().any(follows) || task.has_lines();
+        let starts_now =
+            Vec::from_iter(runs.iter().map(|run| !is_action && !follows(run) && run.is_due()));
         let chunks = Vec::from_iter(starts_now.chunk_by(bool::eq).flat_map(|it| it.chunks(5000)));
         let mut creations = Vec::with_capacity(runs.len());
         for alike in chunks {

@@ -10,6 +10,7 @@ mod forget;
 mod new_run;
 pub mod offers;
 mod pause;
+pub mod rejects;
 mod removed;
 mod retry;
 mod route;

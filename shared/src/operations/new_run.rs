@@ -78,6 +78,15 @@ impl NewRun {
         self.option("full", on.then_some(json!(true)))
     }
 
+    /// Whatever `at_most` says.
+    pub fn allow_vanishing(self, on: bool) -> Self {
+        self.option("allow_vanishing", on.then_some(json!(true)))
+    }
+
+    pub(super) fn replay(self) -> Self {
+        self.option("replay", Some(json!(true))).no_then(true)
+    }
+
     /// In place of the task's.
     pub fn priority(self, priority: Option<Priority>) -> Self {
         Self { priority, ..self }.option("priority", priority.map(|it| it.as_str().into()))

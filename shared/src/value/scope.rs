@@ -61,7 +61,7 @@ fn bounded(mut text: String, max: usize) -> String {
 }
 
 /// The first bytes of a SHA-256, in hex.
-pub(crate) fn short_hash(text: &str, bytes: usize) -> String {
+pub fn short_hash(text: &str, bytes: usize) -> String {
     Sha256::digest(text).iter().take(bytes).map(|byte| format!("{byte:02x}")).collect()
 }
 

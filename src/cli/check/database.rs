@@ -29,8 +29,11 @@ struct Verifier<'a> {
 
 impl Verifier<'_> {
     async fn task(&mut self, task: &Task) -> Result<(), PostgresError> {
-        if let Some(upsert) = task.upsert.as_ref().map(Upserter::new) {
-            self.verify(task, "upsert", async |connection| upsert.verify(connection).await).await?;
+        if let Some(upserter) = Upserter::new(task) {
+            for (at, upsert) in task.upserts.iter().enumerate() {
+                self.verify(task, &upsert.setting, async |conn| upserter.verify(conn, at).await)
+                    .await?;
+            }
         }
         for (key, sql) in task.statements() {
             let columns = self.columns(task, &key, sql).await?;

@@ -32,6 +32,8 @@ const FORGERY: &str = r#"
     insert into calls
     select 100 + n, 'desk', run, 'video 1', null, null, null, 200, now(), now(), false
     from unnest(array[22, 23, 23, 26]) with ordinality _ (run, n);
+    create table syncfleet.rejects (scope text);
+    insert into tags values ('stock', 1);
     insert into accepted values (2, now() + interval '1 hour');
     insert into endings values (2, 'succeeded', now());
     insert into effects values (4, 'on_failure', '{"uncertain": false}');

@@ -26,7 +26,9 @@ pub async fn moody(seed: u64, call: Call) -> Response {
 /// The item carries the call's number, which ties each write to the call that it came from.
 pub fn accept(call: &Call) -> Response {
     let name = ["holds", "key", "page"].map(|name| call.param(name).unwrap_or_default()).join("/");
-    Json(json!({ "pages": 3, "items": [{ "name": name, "call": call.number }] })).into_response()
+    let mut items = vec![json!({ "name": name, "call": call.number, "tags": [call.number] })];
+    items.extend(name.starts_with("stock").then(|| json!({ "name": format!("{name}/bad") })));
+    Json(json!({ "pages": 3, "items": items })).into_response()
 }
 
 pub fn unavailable() -> Response {

@@ -1,6 +1,8 @@
 -- The user's tables. None has a constraint that would hide a write made twice.
 
 create table items (name text primary key, call integer not null);
+create table tags (name text, call integer, primary key (name, call));
+create table sightings (run bigint, name text, primary key (run, name));
 create table writes (call integer not null, at timestamptz not null default clock_timestamp());
 
 create function note_write() returns trigger language plpgsql as $$

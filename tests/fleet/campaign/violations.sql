@@ -83,6 +83,20 @@ from runs where is_sync and state = 'succeeded' and 3 > (
     where holds = task || ' ' || (params ->> 'store') and at between created_at and finished_at
       and (run = id or task = 'prices'))
 
+union all select 'children commit with their row', name
+from items full join tags using (name, call) where name like 'stock%' and (items.name is null or tags.name is null)
+
+union all select 'a bad row is set aside, once', format('run %s', id)
+from runs where task = 'stock' and state = 'succeeded'
+  and 3 <> (select count(*) from syncfleet.rejects where scope = 'stock:store=' || (params ->> 'store'))
+
+union all select 'a complete pass keeps what it lists, and removes the rest', format('run %s', id)
+from (
+    select distinct on (params) * from runs where task = 'stock' and state = 'succeeded' order by params, finished_at desc
+) last
+where 3 <> (select count(*) from sightings where run = id) or exists (
+    select from sightings join runs on runs.id = run where runs.params = last.params and runs.finished_at < last.started_at)
+
 -- A write is dated before its fence, and a call after its start. An excused call may itself be an
 -- earlier holder's, unless it was written.
 union all select 'no stale write lands',

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use rand::{RngExt, rngs::StdRng, seq::IteratorRandom};
 
-use super::shape::{Order, Rows, Shape, Style, Watermark};
+use super::{
+    orders,
+    shape::{Order, Rows, Shape, Style, Watermark},
+};
 use crate::support::{Value, json};
 
 const HOUR: i64 = 3_600_000;
@@ -16,10 +19,10 @@ pub type Row = (i64, i64);
 /// An item's place in the provider's order.
 pub type Rank = (i64, i64);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Item {
     pub id: i64,
-    version: i64,
+    pub version: i64,
     /// In Unix milliseconds.
     updated: i64,
     deleted: bool,
@@ -28,12 +31,6 @@ pub struct Item {
     lines: i64,
     /// It takes a place on a numbered page but is not shown, as when permissions apply after paging.
     pub hidden: bool,
-}
-
-impl Item {
-    fn line_ids(&self) -> impl Iterator<Item = i64> {
-        (0..self.lines).map(|line| self.id * 10 + line)
-    }
 }
 
 pub struct Model {
@@ -126,12 +123,43 @@ impl Model {
         items
     }
 
+    /// An order's lines change with each version.
+    fn line_ids(&self, item: &Item) -> impl Iterator<Item = i64> + use<> {
+        let (id, lines) = (
+            item.id,
+            if self.shape.has_orders { (item.id + item.version * 3) % 4 } else { item.lines },
+        );
+        (0..lines).map(move |line| id * 10 + line)
+    }
+
+    pub fn lines_of(&self, (id, version): Row) -> impl Iterator<Item = Row> + use<> {
+        self.line_ids(&Item { id, version, ..Item::default() }).map(move |line| (line, version))
+    }
+
+    pub fn is_spoiled(&self, (id, version): Row) -> bool {
+        self.shape.has_orders && (id + version * 2) % 5 == 0
+    }
+
+    /// Of every item, deleted ones too.
+    pub fn versions(&self) -> BTreeSet<Row> {
+        self.items.iter().map(|item| (item.id, item.version)).collect()
+    }
+
+    /// An earlier version that was sound, as a replica that lags would give.
+    pub fn outdated(&self, item: &Item) -> Option<Item> {
+        let version = (1..item.version).rfind(|&version| !self.is_spoiled((item.id, version)))?;
+        Some(Item { version, deleted: false, ..item.clone() })
+    }
+
     pub fn json(&self, item: &Item) -> Value {
         let updated = self.shape.clock.write(item.updated);
         let row = |id| json!({ "id": id, "version": item.version, "deleted": item.deleted, "updated_at": updated });
         let mut json = row(item.id);
         json["wanted"] = item.wanted.into();
-        json["lines"] = item.line_ids().map(row).collect();
+        json["lines"] = self.line_ids(item).map(row).collect();
+        if self.is_spoiled((item.id, item.version)) && !item.deleted {
+            orders::spoil(item, &mut json);
+        }
         json
     }
 
@@ -141,7 +169,7 @@ impl Model {
             match self.shape.rows {
                 Rows::Filtered if !item.wanted => {}
                 Rows::Items | Rows::Filtered => rows.extend([(item.id, item.version)]),
-                Rows::Lines => rows.extend(item.line_ids().map(|id| (id, item.version))),
+                Rows::Lines => rows.extend(self.line_ids(item).map(|id| (id, item.version))),
             }
         }
         rows

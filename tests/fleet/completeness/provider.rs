@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use super::{
-    model::{Item, Model, Rank},
+    model::{Item, Model, Rank, Row},
     shape::{Shape, Style},
 };
 use crate::support::{Call, IntoResponse, Response, StatusCode, Value, json};
@@ -54,6 +54,11 @@ pub struct Api {
     /// Every change, call and fault, to explain a failure.
     pub history: Vec<String>,
     pub dealt: BTreeSet<Fault>,
+    /// What our table had after the last run.
+    pub stored: BTreeSet<Row>,
+    /// The versions that we are known to have been given, after which an older one may come.
+    pub settled: BTreeSet<Row>,
+    pub outdated: usize,
     random: StdRng,
     changes_left: usize,
     faults_left: usize,
@@ -66,14 +71,17 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, has_orders: bool) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
-        let shape = Shape::new(seed, &mut random);
+        let shape = Shape::new(seed, has_orders, &mut random);
         Self {
             shape,
             model: Model::new(shape, StdRng::from_rng(&mut random)),
             history: Vec::new(),
             dealt: BTreeSet::new(),
+            stored: BTreeSet::new(),
+            settled: BTreeSet::new(),
+            outdated: 0,
             random,
             changes_left: 0,
             faults_left: 0,
@@ -156,6 +164,23 @@ impl Api {
         })
     }
 
+    /// In place of some items and, where nobody counts, beside them.
+    fn add_outdated(&mut self, shown: &mut Vec<Item>) {
+        let is_settled =
+            |item: &Item| self.settled.contains(&(item.id, item.version)) && !item.hidden;
+        let mut outdated = |item: &Item| {
+            let is_due = is_settled(item) && self.random.random_bool(0.5);
+            let old = self.model.outdated(item).filter(|_| is_due)?;
+            self.outdated += 1;
+            self.history.push(format!("    {} is outdated", old.id));
+            Some(old)
+        };
+        shown.iter_mut().for_each(|item| *item = outdated(item).unwrap_or(item.clone()));
+        if matches!(self.shape.style, Style::Cursor { .. } | Style::BodyLink) && !shown.is_empty() {
+            shown.extend(self.model.list(None).iter().filter_map(outdated));
+        }
+    }
+
     /// How many items a page number or an offset passes over.
     fn skipped(&self, call: &Call) -> usize {
         let number = |name| call.param(name).map(|text| text.parse::<usize>().unwrap());
@@ -210,8 +235,9 @@ impl Api {
                 (items, json!({ "next": format!("{}_scroll", self.epoch) }), None)
             }
         };
-        let shown = items.iter().filter(|item| !item.hidden);
-        body["data"] = shown.map(|item| self.model.json(item)).collect();
+        let mut shown = Vec::from_iter(items.into_iter().filter(|item| !item.hidden));
+        self.add_outdated(&mut shown);
+        body["data"] = shown.iter().map(|item| self.model.json(item)).collect();
         Page { body, link }
     }
 }

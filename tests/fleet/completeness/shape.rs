@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 
+use super::orders;
 use crate::support::{Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,18 +108,23 @@ pub struct Shape {
     pub rows: Rows,
     pub clock: Clock,
     pub watermark: Option<Watermark>,
+    /// Whether its task is as in [`orders`], and its items can be bad or out of date.
+    pub has_orders: bool,
 }
 
 impl Shape {
-    pub fn new(seed: u64, random: &mut StdRng) -> Self {
+    pub fn new(seed: u64, has_orders: bool, random: &mut StdRng) -> Self {
         use {Clock::*, Watermark::*};
         Self {
             style: STYLES[seed as usize % STYLES.len()],
             page_size: random.random_range(2..=5),
             order: *[Order::Id, Order::NewestFirst, Order::OldestFirst].choose(random).unwrap(),
-            rows: *[Rows::Items, Rows::Filtered, Rows::Lines].choose(random).unwrap(),
+            rows: *[Rows::Items, Rows::Filtered, Rows::Lines][..if has_orders { 2 } else { 3 }]
+                .choose(random)
+                .unwrap(),
             clock: *[Rfc3339, Rfc3339Millis, Unix, UnixMillis].choose(random).unwrap(),
             watermark: *[None, Some(Since), Some(After), Some(Late)].choose(random).unwrap(),
+            has_orders,
         }
     }
 
@@ -153,7 +159,7 @@ impl Shape {
             Some(_) => ("watermark = { path = '$.updated_at' }", "deleted"),
         };
         let query = self.watermark.map_or("", |_| "query.since = '{{ watermark }}'");
-        format!(
+        let start = format!(
             "[sync.seed{seed}]
             provider = 'model'
             path = '/{seed}'
@@ -161,7 +167,13 @@ impl Shape {
             rows = '{rows}'
             {query}
             {watermark}
-            on_success = 'delete from mirror where seed = {seed} and {gone}'
+            "
+        );
+        if self.has_orders {
+            return start + &orders::upserts(seed);
+        }
+        format!(
+            "{start}on_success = 'delete from mirror where seed = {seed} and {gone}'
             upsert.table = 'mirror'
             upsert.key = ['seed', 'id']
             upsert.columns.seed = '{{{{ {seed} }}}}'

@@ -10,6 +10,7 @@ mod frame;
 mod lists;
 mod messages;
 mod pages;
+mod rejects;
 mod scopes;
 mod sessions;
 mod sign_out;

@@ -48,6 +48,9 @@ pub struct Position {
     scrolls: bool,
     /// A call for some page after the first may have gone out twice.
     repeated: bool,
+    /// The total fell on the way, so items have moved up, and one may have crossed into the pages behind us.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    shrank: bool,
     offset_counts: Counted,
     seen_pages: Trail,
     #[serde(rename = "seen_places")]
@@ -128,6 +131,17 @@ impl Position {
         self.scrolls && self.repeated
     }
 
+    /// Whether the list has lost items since its first page, by `reply` or any before it.
+    pub fn has_shrunk(&self, task: &Task, reply: &Reply) -> bool {
+        let mut last = self.clone();
+        if let Some(PagingStyle::Page { total, .. } | PagingStyle::Offset { total }) =
+            task.paging.as_ref().map(|it| &it.style)
+        {
+            last.note_total(reply, total.as_ref());
+        }
+        last.shrank
+    }
+
     /// The position after `reply`, or `None` if that was the last page.
     pub fn next(
         &self,
@@ -195,6 +209,7 @@ impl Position {
         let stated = path.and_then(|path| number(&*reply.body.glance(path)?));
         // A page that is empty by a slip tends to say that there is nothing at all.
         if stated.is_some() && (!self.is_newly_empty() || stated > self.total) {
+            self.shrank |= stated < self.total;
             self.total = stated;
         }
     }

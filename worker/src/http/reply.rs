@@ -65,6 +65,11 @@ impl Reply {
         self.ruling(task, rules).map(|ruling| ruling.meaning)
     }
 
+    /// A message without the call's credentials.
+    pub fn redacted(&self, task: &Task, message: &str) -> String {
+        self.sent.redactor(task).text(message)
+    }
+
     /// Takes the call's credentials out of something made from this reply, before it is shown.
     pub fn redact(&self, task: &Task, value: &mut Value) {
         self.sent.redactor(task).value(value);

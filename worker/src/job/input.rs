@@ -64,7 +64,7 @@ impl Input {
     }
 
     pub fn fans_out(&self) -> bool {
-        self.role() == Role::Run && self.task.each.is_some()
+        self.role() == Role::Run && self.task.each.is_some() && !self.start.detail.replay
     }
 
     /// Whether `at_most_once` is about this job's work.

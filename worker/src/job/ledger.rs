@@ -159,15 +159,21 @@ impl Ledger {
             && task.kind == Kind::Action
             && !task.has_lines();
         let is_clean = report.event == Event::HandedBack && books.uncommitted_calls == 0;
-        let page = report.progress.take().and_then(|progress| progress.page);
+        let Progress { page, listed, .. } = report.progress.take().unwrap_or_default();
         let clean_token = is_clean.then_some(start.token);
         report.uncertain |= books.uncertain;
         let is_last = report.event != Event::Saved;
         let is_calling =
             books.progress.is_calling.map(|it| if is_last { report.uncertain } else { it });
         let reported = books.progress.reported.take();
-        report.progress =
-            Some(Progress { page, clean_token, is_calling, reported, ..books.progress.clone() });
+        report.progress = Some(Progress {
+            page,
+            listed,
+            clean_token,
+            is_calling,
+            reported,
+            ..books.progress.clone()
+        });
         report.outage = self.guard.lease.reason_to_stop() == Some(Stop::Outage);
         report.has_on_failure = task.has_on_failure();
         let report = (!plain).then(|| serde_json::to_string(&report).unwrap_or_default());

@@ -11,6 +11,8 @@ mod inherited;
 mod input;
 mod ledger;
 mod pages;
+mod replay;
+mod rows;
 mod steps;
 mod then;
 mod transaction;

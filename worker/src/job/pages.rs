@@ -20,7 +20,10 @@ use super::{
 };
 use crate::{
     http::{Position, Reply, Request, Room},
-    write::watermark::{Marks, Pass},
+    write::{
+        Upserter,
+        watermark::{Marks, Pass},
+    },
 };
 
 /// The page to fetch next.
@@ -32,6 +35,9 @@ struct Page {
     marks: Marks,
     /// The attempt that last went back to the first page, which each may do once.
     reset_in: u32,
+    /// The tables in which every page so far was noted as seen, if no watermark narrows the list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    listed: Option<String>,
 }
 
 impl Page {
@@ -66,6 +72,10 @@ impl Pages<'_> {
         if let Some(pass) = &pass {
             context.set("watermark", pass.lower_bound(&mut page.marks));
         }
+        let is_whole = !pass.as_ref().is_some_and(Pass::is_narrowed);
+        let tracked = self.writer.upserter.and_then(Upserter::tracked);
+        page.listed = tracked
+            .filter(|tables| if resumes { page.listed.as_ref() == Some(tables) } else { is_whole });
         if self.ledger.books().uncommitted_calls > 0 {
             page.position.note_lost_reply();
         }
@@ -108,11 +118,23 @@ impl Pages<'_> {
             }
 
             let (status, keeps_result) = (Some(reply.status), task.result.is_some());
-            let writes = Writes { context: Some(&context), rows, status, result, keeps_result };
+            let (context, of) = (Some(&context), Some(&reply));
+            let writes =
+                Writes { context, rows, status, result, keeps_result, reply: of, replayed: &[] };
             let Some(next) = next else {
+                let has_slipped =
+                    || page.marks.has_slipped() || page.position.has_shrunk(task, &reply);
+                let listed = page.listed.clone().filter(|_| !has_slipped());
+                let is_tallied = task.kind == Kind::Sync && writes.rows.is_empty();
                 let report = Report {
                     rows: writes.rows.len(),
                     watermark: pass.and_then(|pass| raw(&pass.end(&page.marks)?)),
+                    progress: Some(Progress { listed, ..Progress::default() }),
+                    tally: self
+                        .writer
+                        .upserter
+                        .filter(|_| is_tallied)
+                        .map(|it| it.empty_tally().into()),
                     ..Report::of(Event::Succeeded)
                 };
                 return self.writer.finish(&writes, report, None).await;

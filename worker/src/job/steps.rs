@@ -17,6 +17,7 @@ use super::{
     awaiting,
     guard::Ended,
     handler::{self, Handler},
+    replay,
     transaction::{Done, Writes},
 };
 use crate::lease::Stop;
@@ -38,7 +39,9 @@ pub async fn run(attempt: Arc<Attempt>, handler: Option<&Handler>) -> Option<Due
 async fn work(attempt: &Arc<Attempt>, handler: Option<&Handler>) -> Result<Done, Ended> {
     let (input, guard) = (&attempt.input, &attempt.guard);
     let fans_out = input.fans_out();
-    let calls_soon = !fans_out && input.task.request().is_some() || input.role() == Role::Poll;
+    let replays = input.start.detail.replay;
+    let calls_soon =
+        !fans_out && !replays && input.task.request().is_some() || input.role() == Role::Poll;
     if input.task.provider.is_some() && !calls_soon {
         // The ticket that its claim reserved would keep calls waiting.
         let ticket = Some(guard.lease.member.to_string());
@@ -49,6 +52,11 @@ async fn work(attempt: &Arc<Attempt>, handler: Option<&Handler>) -> Result<Done,
     }
     if input.awaits().is_some() {
         guard.watch(Box::pin(awaiting::open(attempt))).await?;
+    }
+    if replays {
+        return guard.watch(Box::pin(replay::run(attempt))).await;
+    } else if input.task.upserts.iter().any(|upsert| upsert.is_tracked) {
+        guard.watch(Box::pin(attempt.writer().begin_pass())).await?;
     }
     let event = match (input.role(), &input.task.work, handler) {
         _ if fans_out => Event::FannedOut,

@@ -13,6 +13,7 @@ use syncfleet_shared::{
     store::postgres::{
         PostgresError, Tx,
         commit::{self, Committed, Event, Report, Verdict},
+        rejects::Replayed,
     },
     user_sql::Sql,
     value::{
@@ -31,6 +32,7 @@ use super::{
 };
 use crate::{
     batcher::RETRY,
+    http::Reply,
     lease::Stop,
     shares::{Share, Shares},
     write::{Upserter, WriteError, write_failure},
@@ -48,6 +50,9 @@ pub struct Writes<'a> {
     pub context: Option<&'a Context>,
     pub rows: Rows<'a>,
     pub status: Option<u16>,
+    /// What the rows are from: a reply, or rejects.
+    pub reply: Option<&'a Reply>,
+    pub replayed: &'a [Replayed],
     pub result: Option<Document>,
     /// Whether the run keeps the result, beyond what its SQL and follow-ups do with it.
     pub keeps_result: bool,
@@ -102,12 +107,22 @@ impl<'a> Writer<'a> {
         if !self.has_writes(writes, event) && handlers.is_none() && !report.is_result_staged {
             return Ok(Done::Unreported(Box::new(report)));
         }
-        Ok(Done::Committed(event, Box::pin(self.transact(writes, report, handlers)).await?))
+        match Box::pin(self.transact(writes, report, handlers)).await {
+            Err(WriteError::TooManyVanish(failure)) => {
+                // What the last page does list is kept, like the pages before it.
+                self.save_page(writes, Report::of(Event::Saved)).await?;
+                Err(failure)
+            }
+            committed => {
+                Ok(Done::Committed(event, committed.map_err(|it| self.failure(writes, it))?))
+            }
+        }
     }
 
     pub async fn save_page(self, writes: &Writes<'_>, mut report: Report) -> Result<(), Failure> {
         if self.has_writes(writes, report.event) {
-            return Box::pin(self.transact(writes, report, None)).await.map(drop);
+            let committed = Box::pin(self.transact(writes, report, None)).await;
+            return committed.map(drop).map_err(|error| self.failure(writes, error));
         }
         let mut saves = self.ledger.saves.lock().await;
         report.saves = Some(*saves);
@@ -124,9 +139,20 @@ impl<'a> Writer<'a> {
             Err(WriteError::Postgres(error)) if error.is_outage() => {
                 self.guard.stop(Stop::Outage).await
             }
-            Err(WriteError::Postgres(error)) => Err(write_failure(&error)),
-            Err(WriteError::Failed(failure)) => Err(failure),
+            Err(error) => Err(self.failure(&Writes::default(), error)),
         }
+    }
+
+    /// Its message may quote a row, and so a credential that the reply echoes.
+    fn failure(self, writes: &Writes<'_>, error: WriteError) -> Failure {
+        let mut failure = match error {
+            WriteError::Postgres(error) => write_failure(&error),
+            WriteError::Failed(failure) | WriteError::TooManyVanish(failure) => failure,
+        };
+        if let Some(reply) = writes.reply {
+            failure.message = reply.redacted(&self.input.task, &failure.message);
+        }
+        failure
     }
 
     /// The statements that go with this event, in order.
@@ -149,6 +175,7 @@ impl<'a> Writer<'a> {
         event == Event::FannedOut
             || self.statements(event).next().is_some()
             || (self.upserter.is_some() && !writes.rows.is_empty())
+            || (self.succeeds_run(event) && self.input.task.upserts.iter().any(|it| it.is_tracked))
             || (event == Event::Succeeded && self.input.follows_up())
     }
 
@@ -157,7 +184,7 @@ impl<'a> Writer<'a> {
         writes: &Writes<'_>,
         mut report: Report,
         mut handlers: Option<Box<OpenTx>>,
-    ) -> Result<Committed, Failure> {
+    ) -> Result<Committed, WriteError> {
         let mut saves = self.ledger.saves.lock().await;
         report.saves = Some(*saves);
         let repeatable = handlers.is_none();
@@ -173,8 +200,8 @@ impl<'a> Writer<'a> {
                     *saves += 1;
                     return Ok(committed);
                 }
-                Err(WriteError::Failed(failure)) => return Err(failure),
                 Err(WriteError::Postgres(error)) => error,
+                Err(error) => return Err(error),
             };
             // A refusal that came sooner is of the user's own `nowait` or `lock_timeout`.
             if repeatable && error.is_lock_timeout() && began.elapsed() >= LOCK_WAIT {
@@ -200,7 +227,7 @@ impl<'a> Writer<'a> {
                 }
             }
             if !(error.is_outage() || error.is_conflict()) || !repeatable || tries == TRIES {
-                return Err(write_failure(&error));
+                return Err(error.into());
             }
             sleep(Duration::from_millis(rand::random_range(0..10 << tries))).await;
             tries += 1;
@@ -260,7 +287,7 @@ impl<'a> Writer<'a> {
                     self.stores.postgres.check().await?;
                 }
             }
-            Err(WriteError::Failed(_)) => open.tx.rollback().await,
+            Err(_) => open.tx.rollback().await,
         }
         fenced
     }
@@ -271,11 +298,11 @@ impl<'a> Writer<'a> {
         writes: Option<&Writes<'_>>,
         report: &Report,
     ) -> Result<Committed, WriteError> {
-        let mut next = Vec::new();
+        let (mut next, mut report) = (Vec::new(), report.clone());
         if let Some(writes) = writes {
             let (counts, have_parts_failed) = self.part_counts(tx).await?;
             let result = counts.as_ref().or(writes.result.as_ref());
-            let context = self.write(tx, writes, result, report.event).await?;
+            let context = self.write(tx, writes, result, &mut report).await?;
             if report.event == Event::Succeeded && self.input.follows_up() {
                 next = follow_ups(
                     tx,
@@ -291,7 +318,7 @@ impl<'a> Writer<'a> {
                 commit::stage_result(tx, &result.map(Document::json).unwrap_or_default()).await?;
             }
         }
-        let committed = commit::fence(tx, &self.ledger.commit_of(report.clone())).await?;
+        let committed = commit::fence(tx, &self.ledger.commit_of(report)).await?;
         for follow_up in next.iter().filter(|_| committed.verdict == Verdict::Committed) {
             commit::insert_follow_up(tx, self.input.run_id(), follow_up).await?;
         }
@@ -309,28 +336,31 @@ impl<'a> Writer<'a> {
         Ok((Some(parse(&counts)?.into()), have_failed))
     }
 
-    /// Runs the user's upsert and statements, and returns what they saw.
+    /// Runs the user's upserts and statements, and returns what they saw.
     async fn write(
         self,
         tx: &mut Tx,
         writes: &Writes<'_>,
         result: Option<&Document>,
-        event: Event,
+        report: &mut Report,
     ) -> Result<Context, WriteError> {
-        let (input, key) = (self.input, self.ledger.idempotency_key());
+        let (input, key, event) = (self.input, self.ledger.idempotency_key(), report.event);
         let mut context = writes
             .context
             .map_or_else(|| input.context(key.clone()), |context| Ok(context.clone()))?;
         context.set("idempotency_key", key);
-        if let Some(upserter) = self.upserter {
-            upserter.write(tx.connection(), &writes.rows, &context).await?;
+        let rows = self.upsert(tx, writes, &context, report).await?;
+        if self.succeeds_run(event) {
+            self.sweep(tx, report).await?;
+        } else if rows.is_empty() && !writes.replayed.is_empty() {
+            return Ok(context);
         }
 
         let uses = |name| input.task.statements().iter().any(|(_, sql)| sql.uses(name));
         context.set("status", writes.status);
         context.set("error", parse_raw(input.start.detail.error.as_deref())?);
         if uses("rows") {
-            context.bind_rows("rows", &writes.rows)?;
+            context.bind_rows("rows", &rows)?;
         }
         if uses("result") {
             context.bind_document("result", &result.cloned().unwrap_or_default())?;

@@ -12,6 +12,8 @@ use syncfleet_shared::{
 pub enum WriteError {
     Postgres(#[from] PostgresError),
     Failed(#[from] Failure),
+    /// More rows would vanish than `at_most` allows.
+    TooManyVanish(Failure),
 }
 
 impl From<SqlError> for WriteError {

@@ -1,12 +1,25 @@
-//! Writes a page's rows into the user's table, and follows their watermark.
+//! Writes a page's rows into the user's tables, and follows their watermark.
 
+mod batch;
 mod cells;
 mod error;
+mod mapping;
 mod mark;
+mod refusal;
+mod rejects;
+mod sheet;
+mod sift;
+mod statements;
 mod table;
+mod tally;
 mod upsert;
+mod vanish;
 pub mod watermark;
 
-pub(crate) use error::WriteError;
-pub use error::write_failure;
-pub use upsert::{Upserter, columns};
+pub(crate) use self::{error::WriteError, vanish::Sweep};
+pub use self::{
+    error::write_failure,
+    mapping::{Mapped, mapped},
+    rejects::Aside,
+    upsert::{Page, Upserter, Written},
+};

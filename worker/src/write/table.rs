@@ -1,10 +1,8 @@
-//! Reads the user's table from the catalog, and writes the statement that upserts into it.
-
-use std::sync::Arc;
+//! Reads the user's table from the catalog, and matches it with an upsert.
 
 use sqlx::{FromRow, PgConnection, Row, postgres::types::Oid};
 use syncfleet_shared::{
-    config::Upsert,
+    config::{Children, Upsert},
     model::Failure,
     user_sql::{SqlError, Type, wrong},
 };
@@ -45,10 +43,18 @@ struct Attribute {
 /// A table, matched with an upsert's columns.
 pub(super) struct Table {
     pub definition: Definition,
+    pub upsert: Upsert,
     /// In the order of the upsert's `columns`.
     pub targets: Vec<Target>,
-    /// Takes one `text[]` for each target.
-    pub statement: Arc<str>,
+    /// The targets in the key, in the table's order, which all its writers share.
+    pub keys: Vec<usize>,
+    pub mark: Option<Mark>,
+}
+
+/// The column that says that a row has vanished.
+pub(super) struct Mark {
+    pub name: String,
+    pub is_boolean: bool,
 }
 
 /// A column that is written.
@@ -58,9 +64,7 @@ pub(super) struct Target {
     /// The name of its type, which may be a domain.
     pub declared: String,
     pub is_key: bool,
-    /// Its position in the table.
-    ordinal: usize,
-    collation: Option<String>,
+    pub collation: Option<String>,
 }
 
 impl Definition {
@@ -97,9 +101,15 @@ impl Table {
         let keys = upsert.key.iter().map(|name| definition.ordinal_of(name));
         let keys = keys.collect::<Result<Vec<_>, _>>()?;
 
-        let attributes: Vec<_> = ordinals.iter().map(|&at| &definition.attributes[at]).collect();
+        let mark = upsert.mark().map(|name| definition.ordinal_of(name)).transpose()?;
+
+        let attributes =
+            Vec::from_iter(ordinals.iter().chain(&mark).map(|&at| &definition.attributes[at]));
         let types: Vec<_> = attributes.iter().map(|a| (a.type_id, a.modifier)).collect();
-        let casts = Type::look_up(conn, types).await?;
+        let mut casts = Type::look_up(conn, types).await?;
+        let mark = mark
+            .and_then(|at| Some(Mark::new(&definition.attributes[at].name, &casts.pop()?)))
+            .transpose()?;
         let details: Vec<(String, Option<String>)> = sqlx::query_as(DETAILS)
             .bind(attributes.iter().map(|a| a.type_id).collect::<Vec<_>>())
             .bind(attributes.iter().map(|a| a.collation).collect::<Vec<_>>())
@@ -107,66 +117,83 @@ impl Table {
             .fetch_all(conn)
             .await?;
 
+        let mut by_table =
+            Vec::from_iter(ordinals.iter().enumerate().filter(|(_, it)| keys.contains(it)));
+        by_table.sort_by_key(|(_, ordinal)| **ordinal);
+        let key_targets = by_table.into_iter().map(|(at, _)| at).collect();
         let targets = ordinals.into_iter().zip(casts).zip(details);
         let targets = targets.map(|((ordinal, cast), (declared, collation))| {
             let name = definition.attributes[ordinal].name.clone();
-            Target { name, cast, declared, is_key: keys.contains(&ordinal), ordinal, collation }
+            Target { name, cast, declared, is_key: keys.contains(&ordinal), collation }
         });
-        let targets: Vec<_> = targets.collect();
-        Ok(Self { statement: statement(&definition.name, &targets).into(), definition, targets })
+        let (targets, upsert) = (targets.collect(), upsert.clone());
+        Ok(Self { definition, upsert, targets, keys: key_targets, mark })
     }
 
     pub fn name(&self) -> &str {
         &self.definition.name
     }
-}
 
-impl Target {
-    /// The input column `number` as the table's unique index will compare it.
-    fn as_key(&self, number: usize) -> String {
-        // Rounding makes two keys one. Cutting text short would hide a value that is too long.
-        let name = if self.cast.is_text() { self.cast.name() } else { self.cast.modified_name() };
-        match &self.collation {
-            Some(collation) => format!("c{number}::{name} collate {collation}"),
-            None => format!("c{number}::{name}"),
-        }
+    /// What our own tables know it by. A key means nothing without its columns.
+    pub fn target(&self) -> String {
+        let key = Vec::from_iter(self.keys.iter().map(|&at| self.targets[at].name.as_str()));
+        format!("{} ({})", self.name(), key.join(", "))
+    }
+
+    /// The target that `newer` names.
+    pub fn version(&self) -> Option<usize> {
+        self.upsert.newer.as_ref().map(|name| self.upsert.position(name))
+    }
+
+    /// The targets that `replace` names.
+    pub fn replaced(&self) -> Vec<usize> {
+        let names = self.upsert.children.iter().flat_map(|children| &children.replace);
+        names.map(|name| self.upsert.position(name)).collect()
+    }
+
+    pub fn parent(&self) -> Option<usize> {
+        self.upsert.children.as_ref()?.parent
+    }
+
+    /// Whether a target has one value for the whole page.
+    pub fn is_own(&self, at: usize) -> bool {
+        let (column, is_child) = (&self.upsert.columns[at].1, self.upsert.children.is_some());
+        !(column.varies(is_child) || is_child && column.uses("parent"))
     }
 }
 
-/// Rows go in sorted by key, so that two writers take their locks in the same order. They are
-/// compared as stored bytes, since `json` and `point` have no `=` and `citext` has a loose one.
-fn statement(table: &str, targets: &[Target]) -> String {
-    let all: Vec<_> = (1..).zip(targets).collect();
-    let (mut keys, others): (Vec<_>, Vec<_>) = all.iter().partition(|(_, target)| target.is_key);
-    keys.sort_by_key(|(_, target)| target.ordinal);
-
-    let names = |columns, prefix: &str| list(columns, |_, t| format!("{prefix}{}", quote(&t.name)));
-    let on_conflict = if others.is_empty() {
-        "nothing".to_owned()
-    } else {
-        let (old, new) = (names(&others, "stored."), names(&others, "excluded."));
-        format!(
-            "update set ({}) = row({new}) where record_image_ne(row({old}), row({new}))",
-            names(&others, "")
-        )
-    };
-    format!(
-        "insert into {table} as stored ({columns}) \
-         select distinct on ({key}) {values} \
-         from unnest({arrays}) with ordinality as page ({inputs}, ordinal) \
-         order by {key}, ordinal desc \
-         on conflict ({key_columns}) do {on_conflict}",
-        columns = names(&all, ""),
-        key = list(&keys, |number, target| target.as_key(number)),
-        values = list(&all, |number, target| format!("c{number}::{}", target.cast.name())),
-        arrays = list(&all, |number, _| format!("${number}::text[]")),
-        inputs = list(&all, |number, _| format!("c{number}")),
-        key_columns = names(&keys, ""),
-    )
+impl Mark {
+    fn new(name: &str, kind: &Type) -> Result<Self, Failure> {
+        let (kind, is_boolean) = (kind.name(), kind.name() == "boolean");
+        if !is_boolean
+            && kind != "date"
+            && !(kind.starts_with("timestamp") && kind.ends_with("zone"))
+        {
+            return Err(wrong(format!(
+                "the mark `{name}` must be a timestamptz or a boolean, not {kind}"
+            )));
+        }
+        Ok(Self { name: name.into(), is_boolean })
+    }
 }
 
-fn list(columns: &[(usize, &Target)], item: impl Fn(usize, &Target) -> String) -> String {
-    columns.iter().map(|&(number, target)| item(number, target)).collect::<Vec<_>>().join(", ")
+impl Target {
+    /// Whether values that the table takes for equal have the same text.
+    pub fn has_one_spelling(&self) -> bool {
+        let plain = ["smallint", "integer", "bigint", "uuid", "date", "text", "character varying"];
+        plain.contains(&self.cast.name()) && self.collation.as_ref().is_none_or(|it| it == "\"C\"")
+    }
+}
+
+/// The tables whose rows go when a row of `tables[parent]` is deleted.
+pub(super) fn children_of<'t>(tables: &[&'t Table], parent: usize) -> Vec<&'t Table> {
+    let belongs =
+        |it: &Children| it.parent == Some(parent) && !it.replace.is_empty() && !it.link.is_empty();
+    tables
+        .iter()
+        .copied()
+        .filter(|table| table.upsert.children.as_ref().is_some_and(belongs))
+        .collect()
 }
 
 /// Splits `schema.table` at the dots that are outside quotes.
@@ -190,6 +217,6 @@ fn folded(name: &str) -> String {
     unquoted(name).unwrap_or_else(|| name.to_ascii_lowercase())
 }
 
-fn quote(name: &str) -> String {
+pub(super) fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }

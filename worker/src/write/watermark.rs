@@ -38,6 +38,10 @@ pub struct Marks {
 }
 
 impl Marks {
+    pub fn has_slipped(&self) -> bool {
+        self.slipped
+    }
+
     pub fn rewind(&mut self) {
         *self = Self { from: self.from.take(), ..Self::default() };
     }
@@ -75,6 +79,11 @@ impl<'a> Pass<'a> {
         let base = stored.filter(|value| !full && !is_ahead(value));
         let keys = (!resumes).then(HashSet::new);
         Some(Self { task, spec, has_stored, base, started_at, keys, warned: false })
+    }
+
+    /// Whether the provider lists less for it than it would in a first run.
+    pub fn is_narrowed(&self) -> bool {
+        self.base.is_some() && self.task.is_narrowed_by_watermark()
     }
 
     /// What templates see as `watermark`: the stored value less the overlap, or else `start`.
@@ -229,8 +238,9 @@ fn parse(text: &Option<String>) -> Option<Value> {
 /// What tells a row from the others: its upsert's key, or else its `id`.
 fn key(task: &Task, row: &Value) -> Option<u64> {
     let columns = task
-        .upsert
+        .upserts
         .iter()
+        .filter(|upsert| upsert.children.is_none())
         .flat_map(|upsert| upsert.columns.iter().filter(|(name, _)| upsert.key.contains(name)));
     let values = columns.filter_map(|(_, column)| match column {
         Column::Path(path) => path.first(row),

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use syncfleet_shared::{
     config::Config,
     observe::reports::{
-        Attention, Concern, FailingAction, Obstacle, Provider, Reason, SyncScope, Task,
+        Attention, Concern, FailingAction, Obstacle, Provider, Reason, SyncScope, Task, Warned,
     },
 };
 
@@ -70,6 +70,8 @@ fn item(session: &Session, config: &Config, index: usize, concern: &Concern) -> 
             remedy: html! { a.button href="/offers" { "See offers" } },
         },
         Concern::ActionFailing(action) => of_action(session, config, action),
+        Concern::Rejects(sync) => of_rejects(sync),
+        Concern::Drift(sync) => of_drift(sync),
         Concern::Scope(sync) => of_scope(session, config, sync),
     }
 }
@@ -152,6 +154,26 @@ fn of_action(session: &Session, config: &Config, action: &FailingAction) -> Item
             (see_runs(task, state))
             @if !is_retrying && config.tasks.contains_key(task) { (Button::retry_all(session, task)) }
         },
+    }
+}
+
+fn of_rejects(Warned { task, rejects, reason, .. }: &Warned) -> Item {
+    Item {
+        id: format!("rejects-{task}"),
+        tone: Tone::Warn,
+        what: html! { (widgets::task_link(task)) " has set " (words::count(*rejects, "row")) " aside" },
+        why: html! { bdi { (words::clipped(reason.as_deref().unwrap_or_default(), 200)) } },
+        remedy: html! { a.button href=(words::address("/rejects", &[("task", task)])) { "See rejects" } },
+    }
+}
+
+fn of_drift(Warned { task, drifting_scopes, drift, .. }: &Warned) -> Item {
+    Item {
+        id: format!("drift-{task}"),
+        tone: Tone::Warn,
+        what: html! { "The rows of " (widgets::task_link(task)) " have changed shape in " (words::count(*drifting_scopes, "scope")) },
+        why: html! { @for message in drift { bdi { (words::clipped(message, 300)) } ". " } },
+        remedy: html! { a.button href=(words::address("/syncs", &[("task", task)])) { "See scopes" } },
     }
 }
 

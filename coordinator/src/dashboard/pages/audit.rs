@@ -10,7 +10,7 @@ use syncfleet_shared::{
 
 use crate::dashboard::{Asked, Session, Shown, given, lists, page, widgets, words};
 
-const OPERATIONS: [&str; 10] = [
+const OPERATIONS: [&str; 11] = [
     "run",
     "cancel",
     "retry",
@@ -21,6 +21,7 @@ const OPERATIONS: [&str; 10] = [
     "forget",
     "set_watermark",
     "reset_watermark",
+    "discard_rejects",
 ];
 
 #[derive(Default, Deserialize)]

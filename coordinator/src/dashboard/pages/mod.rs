@@ -9,6 +9,7 @@ pub mod audit;
 pub mod offers;
 pub mod overview;
 mod provider;
+pub mod rejects;
 pub mod run;
 pub mod runs;
 pub mod syncs;

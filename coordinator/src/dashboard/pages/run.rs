@@ -114,6 +114,9 @@ fn facts(detail: &RunDetail) -> Markup {
             (widgets::fact("Attempts", html! { (run.attempts) }))
             (widgets::fact("Calls", html! { (words::number(run.calls)) }))
             (widgets::fact("Rows", html! { (words::number(run.rows)) }))
+            @if let Some(scope) = run.scope.as_ref().filter(|_| run.rejected > 0) {
+                (widgets::fact("Rejected", html! { a href=(words::address("/rejects", &[("scope", scope)])) { (words::number(run.rejected)) } }))
+            }
             @if !run.usage.is_empty() {
                 (widgets::fact("Usage", html! {
                     (widgets::usage(&run.usage))

@@ -147,6 +147,7 @@ fn row(run: &Run, ticks: bool) -> Markup {
                 @else if run.calls + run.rows > 0 {
                     (words::count(run.calls, "call"))
                     @if run.rows > 0 { ", " (words::count(run.rows, "row")) }
+                    @if run.rejected > 0 { ", " (words::number(run.rejected)) " rejected" }
                 } @else { (widgets::nothing()) }
             }
             td.muted { (run.origin) }

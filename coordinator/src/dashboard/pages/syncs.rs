@@ -6,7 +6,7 @@ use serde::Deserialize;
 use syncfleet_shared::{
     Stores,
     config::{Config, Kind},
-    observe::reports::{self, SyncFilter, SyncScope, SyncStatus},
+    observe::reports::{self, SyncFilter, SyncScope, SyncStatus, WarningKind},
     value::json,
 };
 
@@ -83,7 +83,7 @@ pub async fn show(session: Session, State(stores): State<Stores>, asked: Asked<F
 fn row(session: &Session, config: &Config, sync: &SyncScope) -> Markup {
     html! {
         tr id={ "scope-" (sync.scope) } {
-            td.lead { (name(sync)) p.muted { (obstacle(sync)) } }
+            td.lead { (name(sync)) p.muted { (obstacle(sync)) } (warnings(sync)) }
             td.tight {
                 (widgets::state(&sync.status))
                 @if sync.stale && sync.status != "never_synced" { " " (widgets::badge(Tone::Warn, "stale")) }
@@ -101,6 +101,18 @@ fn row(session: &Session, config: &Config, sync: &SyncScope) -> Markup {
             td { div.actions { (upkeep(session, config, sync)) (run_now(session, config, sync)) } }
         }
     }
+}
+
+fn warnings(sync: &SyncScope) -> Markup {
+    html! { @for warning in &sync.warnings {
+        p.muted { @match warning.kind {
+            WarningKind::Rejects => {
+                (widgets::badge(Tone::Warn, "rejects")) " "
+                a href=(words::address("/rejects", &[("scope", &sync.scope)])) { (warning.message) }
+            }
+            WarningKind::Drift => { (widgets::badge(Tone::Warn, "drift")) " " bdi { (warning.message) } }
+        } }
+    } }
 }
 
 /// Forget is for a scope that has had a run, and is in trouble or of a task that is gone.

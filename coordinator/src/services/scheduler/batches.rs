@@ -9,7 +9,7 @@ use syncfleet_shared::{
     operations::{Batch, Creation, NewRun, Origin},
     store::postgres::{
         Result, Tx, locks,
-        schedules::{self, Record, Skip},
+        schedules::{self, Record, ScheduleRow, Skip},
         tick_batches::{self, TickBatch},
     },
     value::{
@@ -69,8 +69,17 @@ async fn start_each<'a>(
     batch: &TickBatch,
 ) -> Result<Option<Batch<'a>>> {
     let (row, instant) = (&batch.row, batch.instant());
-    let (wanted, unreadable) = wanted(task, batch);
-    let ours = row.claim(tx, instant, wanted.keys().collect()).await?;
+    let (mut wanted, unreadable) = wanted(task, batch);
+    let mut ours = row.claim(tx, instant, wanted.keys().collect()).await?;
+    let mut schedules = task.schedules.iter().zip(ScheduleRow::of(task));
+    let is_full = schedules.any(|(schedule, known)| schedule.full && known.name == row.name);
+    if is_full {
+        // Another schedule's run of this instant does not stand in for a full one.
+        let taken = wanted.extract_if(.., |scope, _| !ours.contains(scope));
+        let mut again = BTreeMap::from_iter(taken.map(|(scope, set)| (scope + " (full)", set)));
+        ours.extend(row.claim(tx, instant, again.keys().collect()).await?);
+        wanted.append(&mut again);
+    }
     let record = |subject, outcome| Record { subject, outcome };
     let mut records =
         Vec::from_iter(unreadable.map(|it| record(row.name.clone(), Err(Skip::Error(it)))));
@@ -79,7 +88,7 @@ async fn start_each<'a>(
         match NewRun::new(config, task, params) {
             Ok(run) => {
                 asked.push((scope, set));
-                runs.push(run);
+                runs.push(run.full(is_full));
             }
             Err(error) => records.push(record(scope, Err(Skip::Error(error.to_string())))),
         }

@@ -64,7 +64,7 @@ mod tests {
         let (trigger, (key, params, when)) =
             (Trigger::Every(Duration::from_secs(100)), Default::default());
         Instants::new(
-            &Schedule { key, trigger, params, missed, when },
+            &Schedule { key, trigger, params, missed, when, full: false },
             at(100),
             at(now),
             at(started),

@@ -8,6 +8,7 @@ mod provider;
 mod reply;
 mod shape;
 mod task;
+mod upsert;
 
 use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
@@ -33,11 +34,13 @@ pub fn config(source: &Arc<Source>) -> Result<Config> {
     let reader = task::Reader { root: &root, fleet: &fleet, providers: &providers };
     let tasks: Vec<Vec<_>> = ConfigError::gather(
         [Kind::Sync, Kind::Action]
-            .map(|kind| root.named(kind.as_str(), |node| reader.read(node, kind).map(Arc::new))),
+            .map(|kind| root.named(kind.as_str(), |node| reader.read(node, kind))),
     )?;
+    let mut tasks = Vec::from_iter(tasks.into_iter().flatten());
+    upsert::relate(&mut tasks);
     let matches = root.named("match", read_match)?;
 
-    if tasks.iter().all(Vec::is_empty) {
+    if tasks.is_empty() {
         root.warn("there is no [sync.NAME] or [action.NAME], so the fleet has nothing to do");
     }
 
@@ -47,7 +50,7 @@ pub fn config(source: &Arc<Source>) -> Result<Config> {
         fleet,
         params,
         providers,
-        tasks: tasks.into_iter().flatten().collect(),
+        tasks: tasks.into_iter().map(|(name, task)| (name, Arc::new(task))).collect(),
         matches,
         variables: notes.variables,
         warnings: notes.warnings,

@@ -1,4 +1,4 @@
-//! What a task does with a reply: `paging`, `upsert`, `watermark` and `result`.
+//! What a task does with a reply: `paging`, `watermark` and `result`.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -6,8 +6,7 @@ use serde_json::Value;
 use super::{Node, Result};
 use crate::{
     config::{
-        Column, Overlap, Paging, PagingStyle, ResultSchema, ResultSpec, Upsert, Watermark, Work,
-        parse_duration, suggest,
+        Overlap, Paging, PagingStyle, ResultSchema, ResultSpec, Watermark, Work, parse_duration,
     },
     value::json,
 };
@@ -44,33 +43,6 @@ pub fn paging(node: &Node, task: &Node, work: &Work) -> Result<Paging> {
     }
     let items = task.optional("rows", Node::path)?.as_ref().map(json::Items::of);
     Ok(Paging { param, style, items })
-}
-
-pub fn upsert(node: &Node) -> Result<Upsert> {
-    node.need("columns")?;
-    let columns: Vec<_> = node.named("columns", |column| match column.value.as_str() {
-        Some(text) if text.starts_with('$') && !text.starts_with("${") => {
-            column.path().map(Column::Path)
-        }
-        _ => column.json_template().map(Column::Template),
-    })?;
-    let names = Vec::from_iter(columns.iter().map(|(name, _)| name.as_str()));
-    let key = super::distinct(node, "key", |name| match names.contains(&name) {
-        true => Ok(name.into()),
-        false => Err(format!("the key `{name}` is not among `columns`{}", suggest(name, &names))),
-    })?;
-    if key.is_empty() {
-        return Err(node.need("key")?.error("`key` needs at least one column"));
-    }
-    for column in node.need("columns")?.fields() {
-        // `id = "id"` would give every row the same key.
-        if column.value.as_str().is_some_and(|text| {
-            text.rsplit('.').next() == Some(column.key) && !text.contains(['$', '{'])
-        }) {
-            column.warn("this is constant text; a JSONPath into the row starts with `$.`");
-        }
-    }
-    Ok(Upsert { table: node.need("table")?.text()?, key, columns })
 }
 
 pub fn watermark(node: &Node) -> Result<Watermark> {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Node, Result, jobs, provider, reply};
+use super::{Node, Result, jobs, provider, reply, upsert};
 use crate::{
     config::{
         Body, Fleet, Kind, Meaning, Missed, Priority, Provider, RequestSpec, Rule, Schedule, Task,
@@ -48,6 +48,9 @@ impl Reader<'_> {
             let reason = "needs `rows`, such as \"$.data[*]\", or \"$\" for the whole reply";
             node.forbid(&["upsert", "watermark"], reason)?;
         }
+        if node.get("upsert").is_none() {
+            node.forbid(&["rejects"], "needs `upsert`, whose tables refuse the rows")?;
+        }
 
         let applies = |rule: &Rule| rule.is != Meaning::Reset || node.get("paging").is_some();
         let mut rules = node.list("rules", |node| match provider::rule(node)? {
@@ -79,7 +82,8 @@ impl Reader<'_> {
             chunk: node.optional("chunk", |node| Ok(node.count()? as usize))?,
             part_key: super::distinct(node, "part_key", |column| Ok(column.into()))?,
             rows: node.optional("rows", Node::path)?,
-            upsert: node.optional("upsert", reply::upsert)?,
+            upserts: upsert::all(node, kind)?,
+            rejects: node.or("rejects", 0, |node| node.number(0..=u32::MAX))?,
             paging: node.optional("paging", |paging| reply::paging(paging, node, &work))?,
             watermark: node.optional("watermark", reply::watermark)?,
             result: node.optional("result", reply::result)?,
@@ -107,6 +111,7 @@ impl Reader<'_> {
  task.attempt_timeout, provider.timeout,)));
         }
         jobs::check_together(node, &task)?;
+        upsert::check_passes(node, &task);
         Ok(task)
     }
 
@@ -145,8 +150,12 @@ impl Reader<'_> {
             missed => Ok(missed),
         })?;
         let (params, when) = (node.named("params", Node::json)?, node.optional("when", Node::sql)?);
+        if kind == Kind::Action {
+            node.forbid(&["full"], "belongs to a sync, whose watermark it ignores")?;
+        }
+        let full = node.or("full", false, Node::boolean)?;
         let key = node.setting.splitn(3, '.').last().unwrap_or_default().into();
-        Ok(Some(Schedule { key, trigger, params, missed, when }))
+        Ok(Some(Schedule { key, trigger, params, missed, when, full }))
     }
 }
 

@@ -8,8 +8,9 @@ use super::{
 };
 use crate::{
     Stores,
+    config::Kind,
     observe::reports::{
-        self, BreakerState, FailedTick, Freshness, Held, Obstacle, Provider, Survey,
+        self, BreakerState, FailedTick, Freshness, Held, Obstacle, Provider, Survey, Warned,
     },
     store::{Trouble, clock, redis::QueueDepth},
     value::json,
@@ -26,7 +27,8 @@ pub async fn of_coordinator(stores: &Stores) -> Scrape {
             syncs,
             reports::unknown_runs(postgres, config),
             ticks,
-            reports::held_runs(postgres, config)
+            reports::held_runs(postgres, config),
+            reports::warned(postgres, config)
         )
     };
     let obstacles = timeout(PATIENCE, reports::obstacles(stores));
@@ -36,7 +38,7 @@ pub async fn of_coordinator(stores: &Stores) -> Scrape {
         describe_obstacles(&obstacles, &mut scrape);
     }
     match read {
-        Ok(Ok((survey, syncs, unknown_runs, failed_ticks, held))) => {
+        Ok(Ok((survey, syncs, unknown_runs, failed_ticks, held, warned))) => {
             scrape.gauge("workers", "Live workers").set(&[], survey.standing.workers.len() as f64);
             scrape
                 .gauge("unknown_task_runs", "Runs of tasks that this config lacks, up to 10,000")
@@ -49,6 +51,7 @@ pub async fn of_coordinator(stores: &Stores) -> Scrape {
             describe_queues(stores, &survey, &mut scrape);
             describe_held(&held, &mut scrape);
             describe_syncs(&syncs, &mut scrape);
+            describe_warnings(stores, &warned, &mut scrape);
             describe_schedules(stores, &failed_ticks, &mut scrape);
         }
         Ok(Err(error)) if !error.is_outage() => tracing::error!(%error, "cannot read the metrics"),
@@ -145,6 +148,18 @@ fn describe_schedules(stores: &Stores, failed: &[FailedTick], scrape: &mut Scrap
     for task in stores.config.tasks.values().filter(|task| !task.schedules.is_empty()) {
         let count = failed.iter().filter(|tick| tick.task == task.name).count();
         failing.set(&[("task", &task.name)], count as f64);
+    }
+}
+
+fn describe_warnings(stores: &Stores, warned: &[Warned], scrape: &mut Scrape) {
+    let rejects = scrape.gauge("rejects", "Rows that are set aside");
+    let drifting = scrape.gauge("drifting_scopes", "Scopes with a path that no longer matches");
+    let syncs = stores.config.tasks.values().filter(|task| task.kind == Kind::Sync);
+    for task in syncs.filter(|task| !task.upserts.is_empty()) {
+        let (found, task) =
+            (warned.iter().find(|it| it.task == task.name), [("task", &*task.name)]);
+        rejects.set(&task, found.map_or(0, |it| it.rejects) as f64);
+        drifting.set(&task, found.map_or(0, |it| it.drifting_scopes) as f64);
     }
 }
 

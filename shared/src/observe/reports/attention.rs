@@ -12,8 +12,8 @@ use crate::{
     store::postgres::{
         PostgresError,
         reports::{
-            FailingAction, Limit, OfferFilter, SyncFilter, SyncScope, Task, Total, failing_actions,
-            unknown_pairs,
+            FailingAction, Limit, OfferFilter, SyncFilter, SyncScope, Task, Total, Warned,
+            failing_actions, unknown_pairs, warned,
         },
     },
 };
@@ -32,6 +32,8 @@ pub enum Concern {
     TickFailed(Task),
     UnknownPairs(Total),
     ActionFailing(FailingAction),
+    Rejects(Warned),
+    Drift(Warned),
     /// It has a failed key, or has had an outcome and is stale.
     Scope(Box<SyncScope>),
 }
@@ -55,13 +57,14 @@ pub async fn attention(stores: &Stores, most_scopes: Limit) -> Result<Attention,
     let troubled =
         SyncFilter { troubled: true, worst_first: true, limit: most_scopes, ..Default::default() };
     let pairs = OfferFilter { limit: Limit::of(1), ..Default::default() };
-    let (obstacles, survey, tasks, scopes, actions, pairs) = tokio::try_join!(
+    let (obstacles, survey, tasks, scopes, actions, pairs, warned) = tokio::try_join!(
         async { Ok(obstacles(stores).await) },
         survey(stores),
         tasks(stores),
         syncs(stores, &troubled),
         failing_actions(&stores.postgres, &stores.config),
         unknown_pairs(&stores.postgres, &pairs),
+        warned(&stores.postgres, &stores.config),
     )?;
 
     let mut concerns = Vec::from_iter(obstacles.into_iter().map(Concern::Obstacle));
@@ -86,6 +89,10 @@ pub async fn attention(stores: &Stores, most_scopes: Limit) -> Result<Attention,
     );
     concerns.extend((pairs.total > 0).then(|| Concern::UnknownPairs(pairs.total())));
     concerns.extend(actions.into_iter().map(Concern::ActionFailing));
+    for sync in warned {
+        concerns.extend((sync.drifting_scopes > 0).then(|| Concern::Drift(sync.clone())));
+        concerns.extend((sync.rejects > 0).then_some(Concern::Rejects(sync)));
+    }
     let more_scopes = Total { count: scopes.total - scopes.items.len() as i64, ..scopes.total() };
     concerns.extend(scopes.items.into_iter().map(|sync| Concern::Scope(Box::new(sync))));
     Ok(Attention { concerns, more_scopes, survey })

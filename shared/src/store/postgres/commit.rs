@@ -37,6 +37,11 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saves: Option<i32>,
     pub rows: usize,
+    /// The rows that the job has newly set aside.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rejected: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tally: Option<Box<Tally>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,6 +76,15 @@ impl Report {
     }
 }
 
+/// How a page's paths matched, from which `syncfleet.judge_drift` tells drift.
+#[derive(Clone, Default, Serialize)]
+pub struct Tally {
+    /// By `TABLE PATH`: the rows that could have had it, and those that had.
+    pub counts: BTreeMap<String, [usize; 2]>,
+    /// The paths of the fields beside them, as an object's keys.
+    pub fields: BTreeMap<String, ()>,
+}
+
 /// Where a later start resumes. It is merged into what is stored, so a report without a page
 /// cannot undo a page that was committed without our hearing of it.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -92,6 +106,12 @@ pub struct Progress {
     /// The token of a start that was handed back with every reply committed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clean_token: Option<i32>,
+    /// For `vanished`: what had been committed when the run's pass began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
+    /// For `vanished`: the tables of which the job has noted all that the provider lists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listed: Option<String>,
     /// With `at_most_once`: a call is about to be made, or may have taken effect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_calling: Option<bool>,

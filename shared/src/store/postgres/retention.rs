@@ -104,9 +104,33 @@ pub async fn scopes(postgres: &Postgres, keep: Duration, configured: &[&str]) ->
                   and slot_run is null and not exists (select from syncfleet.jobs where scope = scopes.scope and outcome is null)
                 limit 200 for update skip locked))
             returning scope
-        ), failures as (delete from syncfleet.failures where scope in (select * from expired))
+        ), failures as (delete from syncfleet.failures where scope in (select * from expired)),
+        shapes as (delete from syncfleet.shapes where scope in (select * from expired)),
+        listings as (update syncfleet.listings set scope = null where scope in (select * from expired))
         select from noted union all select from expired";
     postgres.count(|| query!(sql, keep.as_secs_f64(), configured)).await
+}
+
+/// Deletes old tombstones, and what scopes that are gone had seen. Rejects stay.
+pub async fn rows(postgres: &Postgres, keep: Duration) -> Result<usize> {
+    let sql = "
+        with dropped as (select id from syncfleet.listings where scope is null limit 100 for update skip locked),
+        seen as (
+            delete from syncfleet.seen where ctid = any(array(
+                select seen.ctid from dropped, lateral (select ctid from syncfleet.seen where listing = id limit 5000) seen
+                limit 5000))
+            returning 1
+        ), listings as (
+            delete from syncfleet.listings where id in (select * from dropped) and not exists (select from seen)
+            returning 1
+        ), tombstones as (
+            delete from syncfleet.tombstones where ctid = any(array(
+                select ctid from syncfleet.tombstones where buried_at < now() - $1 * interval '1 second'
+                limit 5000 for update skip locked))
+            returning 1
+        )
+        select from seen union all select from listings union all select from tombstones";
+    postgres.count(|| query!(sql, keep.as_secs_f64())).await
 }
 
 /// Deletes old records of instants, and the schedules of configs that nobody runs any more.

@@ -36,6 +36,7 @@ const MIGRATIONS: &[Script] = scripts![
     "0013_sign_outs",
     "0014_cleared_holds",
     "0015_jobs",
+    "0016_rows",
 ];
 
 /// Applied after the migrations. Views come last, because their locks make readers wait.
@@ -47,6 +48,7 @@ const FUNCTIONS: &[Script] = scripts![
     "functions/create_run",
     "functions/enqueue",
     "functions/start",
+    "functions/drift",
     "functions/commit",
     "functions/finish",
     "functions/cancel",
@@ -57,6 +59,7 @@ const FUNCTIONS: &[Script] = scripts![
     "functions/offers",
     "functions/matching",
     "functions/scope_status",
+    "functions/rejects_view",
     "functions/runs_view",
 ];
 

@@ -80,6 +80,10 @@ pub struct Detail {
     pub traceparent: Option<String>,
     pub no_then: bool,
     pub full: bool,
+    /// Whatever `at_most` says.
+    pub allow_vanishing: bool,
+    /// It loads the scope's rejects, and makes no call.
+    pub replay: bool,
 }
 
 impl Answer {

@@ -15,6 +15,7 @@ pub struct Path {
     names: Option<Vec<String>>,
     /// For a path that can match several values, the part before its first such selector.
     container: Option<Box<Path>>,
+    parent: Option<Box<Path>>,
 }
 
 impl Path {
@@ -28,12 +29,37 @@ impl Path {
         })?;
         let plural = segments(source).find(|(_, segment)| !is_singular(segment));
         let container = plural.map(|(before, _)| Self::parse(before).map(Box::new)).transpose()?;
+        let parent = segments(source)
+            .last()
+            .map(|(before, _)| Self::parse(before).map(Box::new))
+            .transpose()?;
         let (names, compares_numbers) = (plain_names(source), compares_numbers(source));
-        Ok(Self { source: source.into(), query, compares_numbers, names, container })
+        Ok(Self { source: source.into(), query, compares_numbers, names, container, parent })
     }
 
     pub fn source(&self) -> &str {
         &self.source
+    }
+
+    /// Its steps, if they are all plain names.
+    pub fn names(&self) -> Option<&[String]> {
+        self.names.as_deref()
+    }
+
+    /// The path without its last step.
+    pub fn parent(&self) -> Option<&Self> {
+        self.parent.as_deref()
+    }
+
+    /// For a value in which it matches nothing: whether that is because of a null or a short list on
+    /// the way, which say that there is nothing, and not for want of a field.
+    pub fn is_voided_in(&self, root: &Value) -> bool {
+        let Some(parent) = &self.parent else { return false };
+        match parent.first(root) {
+            None => parent.is_voided_in(root),
+            Some(Value::Array(items)) => items.is_empty() || self.source.ends_with(']'),
+            Some(value) => value.is_null(),
+        }
     }
 
     /// Whether it can match one value at most.
@@ -56,6 +82,7 @@ impl Path {
     pub fn first<'v>(&self, root: &'v Value) -> Option<&'v Value> {
         match &self.names {
             Some(names) => names.iter().try_fold(root, |value, name| value.get(name)),
+            None if self.parent.is_none() => Some(root),
             None => self.all(root).first().copied(),
         }
     }

@@ -122,6 +122,23 @@ impl Rows<'_> {
         String::new()
     }
 
+    /// Those whose index is not among `dropped`, which is sorted.
+    pub fn without(&self, dropped: &[usize]) -> Self {
+        let stays = |index: &usize| dropped.binary_search(index).is_err();
+        match self {
+            _ if dropped.is_empty() => self.clone(),
+            Self::Parsed(rows) => {
+                Self::Parsed((0..rows.len()).filter(stays).map(|at| rows[at]).collect())
+            }
+            Self::Sliced(sliced) => {
+                let mut kept = Sliced::new(&sliced.text);
+                let all = sliced.slices.iter().flat_map(|slice| sliced.parts_of(slice)).enumerate();
+                aside(|| all.filter(|(at, _)| stays(at)).for_each(|(_, row)| kept.push(row)));
+                Self::Sliced(kept.into())
+            }
+        }
+    }
+
     /// All of them at once, whatever that costs.
     pub fn to_vec(&self) -> Result<Vec<Value>, Failure> {
         let mut all = Vec::with_capacity(self.len());

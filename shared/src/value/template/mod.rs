@@ -120,6 +120,11 @@ impl Template {
         self.compiled.iter().flat_map(|compiled| compiled.inputs.required())
     }
 
+    /// The names of a template that is only `{{ a.b }}`.
+    pub(crate) fn lookup(&self) -> Option<&[String]> {
+        self.compiled.as_ref()?.lookup.as_deref()
+    }
+
     /// Its `${…}` references.
     pub fn secrets(&self) -> Vec<Arc<dyn Variable>> {
         let variables = self.compiled.iter().flat_map(|compiled| &compiled.inputs.variables);
@@ -243,7 +248,7 @@ impl JsonTemplate {
     }
 }
 
-/// A rule's `when`. Missing values chain and are false.
+/// An expression, such as a rule's `when`. Missing values chain and are false.
 #[derive(Clone)]
 pub struct Condition(Arc<(Inputs, Expression<'static, 'static>)>);
 
@@ -276,9 +281,17 @@ impl Condition {
     }
 
     pub fn holds(&self, context: &Context) -> Result<bool, Failure> {
+        self.evaluate("the rule", context, None)
+    }
+
+    pub fn holds_for(&self, context: &Context, row: &Value) -> Result<bool, Failure> {
+        self.evaluate("the expression", context, Some(row))
+    }
+
+    fn evaluate(&self, what: &str, context: &Context, row: Row) -> Result<bool, Failure> {
         let (inputs, expression) = &*self.0;
-        let value = expression.eval(inputs.gather(context, None)?).map_err(|error| {
-            refusal(format!("cannot evaluate the rule `{}`: {}", inputs.code, describe(error)))
+        let value = expression.eval(inputs.gather(context, row)?).map_err(|error| {
+            refusal(format!("cannot evaluate {what} `{}`: {}", inputs.code, describe(error)))
         })?;
         Ok(value.is_true())
     }

@@ -14,6 +14,7 @@ pub struct Progress {
     pub jobs_done: i64,
     pub calls: i64,
     pub rows: i64,
+    pub rejected: i64,
     pub error: Option<String>,
     /// Its follow-ups, or the run that superseded it.
     pub next: Vec<i64>,
@@ -24,6 +25,7 @@ pub async fn progress(postgres: &Postgres, runs: &[i64]) -> Result<Vec<Progress>
         select id, coalesce(runs.scope, runs.task) as name, state, outcome is not null as is_final,
                greatest((parts ->> 'total')::bigint, 1) as jobs,
                (parts ->> 'succeeded')::bigint + (parts ->> 'failed')::bigint as jobs_done, calls, runs.rows,
+               runs.rejected,
                (runs.error ->> 'category') || ': ' || (runs.error ->> 'message') as error,
                array_remove(follow_ups || runs.superseded_by, null) as next
         from syncfleet.runs join syncfleet.jobs using (id) where id = any($1) order by id";

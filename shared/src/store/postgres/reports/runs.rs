@@ -32,7 +32,9 @@ pub struct Run {
     pub calls: i64,
     /// Calls whose reply had no usage.
     pub unmetered_calls: i64,
+    /// Not counting those that it set aside.
     pub rows: i64,
+    pub rejected: i64,
     /// Summed over the calls, by unit.
     #[schema(value_type = BTreeMap<String, f64>)]
     pub usage: BTreeMap<String, Number>,

@@ -5,7 +5,7 @@ use serde_json::json;
 use sqlx::AssertSqlSafe;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Cause, ExactJson, Limit, List, Time, Total, Waiting, read};
+use super::{Cause, ExactJson, Limit, List, Time, Total, Waiting, Warning, read, warnings};
 use crate::{
     config::{Config, Kind},
     store::postgres::{Postgres, Result, query},
@@ -45,6 +45,8 @@ pub struct SyncScope {
     pub failed_keys: i64,
     /// The first 10 of those.
     pub failures: Vec<FailedKey>,
+    /// What is wrong with its rows, whatever its status.
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -114,9 +116,9 @@ pub struct SyncFilter {
 const FAILING: &str = "(scope in (select scope from syncfleet.failures))";
 const HAS_OUTCOME: &str = "(coalesce(last_success_at, last_failure_at) is not null)";
 
-/// What is reported of each row of `page`.
+/// What is reported of each row of `page`, after its warnings.
 const DESCRIBED: &str = "
-    select page.*, coalesce(status, 'never_synced') as status,
+           page.*, coalesce(status, 'never_synced') as status,
            last_success_at, last_failure_at, last_run_id, next_retry_at,
            coalesce(slot_run, (
                select coalesce(run_id, id) from syncfleet.jobs
@@ -172,8 +174,9 @@ pub async fn scopes(
             order by {order} limit $3
         )
         select (select count(*) from expected) + (select count(*) from (select from {stored} limit {most} + 1) counted),
-               to_json(array(select to_json(sync) from ({DESCRIBED}) sync order by {order}))",
-        most = Total::MOST
+               to_json(array(select to_json(sync) from (select {warnings} as warnings, {DESCRIBED}) sync order by {order}))",
+        most = Total::MOST,
+        warnings = warnings::OF_SCOPE,
     );
     let (after, limit) = (filter.cursor.as_deref().unwrap_or_default(), filter.limit.and_one());
     let troubled = filter.troubled.then(|| stale_after(config));
