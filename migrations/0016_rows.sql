@@ -77,7 +77,9 @@ create table syncfleet.shapes (
     counts jsonb not null,
     fields jsonb not null,
     -- The warnings. Null for none.
-    drift text[]
+    drift text[],
+    -- What they name as new, kept for a run that has no rows to show it.
+    new_fields text
 ) with (fillfactor = 50);
 create index shapes_drifting on syncfleet.shapes (task) where drift is not null;
 

@@ -55,16 +55,20 @@ begin
     ) later (rows, matched, missed);
 
     -- A path is `TABLE $…`, and a field `$…`. Fields stay new for as long as the warning stands.
-    if shape.drift is not null then
+    if shape.drift is null then
+        shape.new_fields := null;
+    else
+        if tally.fields <> '{}' then
+            select string_agg(format('`%s`', field), ', ') into shape.new_fields
+            from (select field from jsonb_object_keys(tally.fields) field where not before ? field order by field limit 8) few;
+        end if;
         select array_agg(format('`%s` no longer matches in any row for `%s`', substr(path, at + 1), left(path, at - 1))
-                         || coalesce('; new in the rows: ' || new.fields, ''))
-        into shape.drift from unnest(shape.drift) path, strpos(path, ' $') at, (
-            select string_agg(format('`%s`', field), ', ') as fields
-            from (select field from jsonb_object_keys(tally.fields) field where not before ? field order by field limit 8) few
-        ) new;
+                         || coalesce('; new in the rows: ' || shape.new_fields, ''))
+        into shape.drift from unnest(shape.drift) path, strpos(path, ' $') at;
     end if;
     shape.fields := case when shape.drift is not null then before
                          when pg_column_size(before) < 16384 then before || tally.fields else tally.fields end;
-    insert into syncfleet.shapes values (_run.scope, _run.task, shape.counts, shape.fields, shape.drift)
-    on conflict (scope) do update set counts = excluded.counts, fields = excluded.fields, drift = excluded.drift;
+    insert into syncfleet.shapes values (_run.scope, _run.task, shape.counts, shape.fields, shape.drift, shape.new_fields)
+    on conflict (scope) do update
+    set counts = excluded.counts, fields = excluded.fields, drift = excluded.drift, new_fields = excluded.new_fields;
 end $$;

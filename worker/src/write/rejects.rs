@@ -95,7 +95,12 @@ impl Aside<'_> {
         let as_time =
             |text: &str| Some(text.parse::<Timestamp>().ok()?.as_duration().as_secs_f64());
         let version = version.and_then(|text| text.parse().ok().or_else(|| as_time(text)));
-        Identity { hash: short_hash(&text, 16), version: version.filter(|it| it.is_finite()) }
+        let is_gone = batch.sheets.iter().any(|it| {
+            it.table.upsert.children.is_none() && it.lines_of(row).any(|line| it.is_gone(line))
+        });
+        // A deletion that has no version applies to any.
+        let version = version.filter(|it| it.is_finite()).or(is_gone.then_some(f64::MAX));
+        Identity { hash: short_hash(&text, 16), version }
     }
 
     fn reject(

@@ -46,7 +46,7 @@ impl Rejects<'_> {
     /// Drops those whose key has loaded, unless in an older version.
     pub async fn clear(&self, conn: &mut PgConnection, loaded: &[Identity]) -> sqlx::Result<()> {
         let sql = "delete from syncfleet.rejected_rows reject using unnest($2::text[], $3::float8[]) loaded (identity, version)
-                   where task = $1 and reject.identity = loaded.identity and (reject.version > loaded.version) is not true";
+                   where task = $1 and reject.identity = loaded.identity and (reject.version is null or reject.version <= loaded.version)";
         let query = sqlx::query(sql).bind(self.task).bind(array(loaded, |it| &it.hash));
         query.bind(array(loaded, |it| it.version)).persistent(false).execute(conn).await.map(drop)
     }
