@@ -8,6 +8,7 @@
 //! | `/flaky/N` | 503 the first time |
 //! | `/limited/N?page=P` | One of `N % 5 + 1` pages, or 429 past 50 calls in any second |
 //! | `/people?page=P` | 1,000 rows, from the pages that `/render/PAGES` prepared |
+//! | `/spoil/N` | At once. Pages that are prepared later have 10 rows with the flaw N, if it is not 0 |
 //! | `/receipts` | `N P STATUS MICROSECONDS` for each call since it was last asked |
 
 use std::{
@@ -22,6 +23,15 @@ use std::{
 
 const SLOW: Duration = Duration::from_millis(100);
 const CALLS_A_SECOND: usize = 50;
+const FLAWS: [&str; 7] = [
+    "",
+    r#","score":"high""#,
+    r#","name":"A name that is longer than its column allows""#,
+    r#","id":null"#,
+    r#","active":null"#,
+    r#","score":-1"#,
+    r#","email":"person1@example.com""#,
+];
 const PAGE_ROWS: usize = 1000;
 
 type Reply = Arc<[u8]>;
@@ -35,6 +45,7 @@ struct State {
     failed_once: HashSet<usize>,
     admitted: VecDeque<Duration>,
     pages: Vec<Reply>,
+    flaw: usize,
 }
 
 impl State {
@@ -101,7 +112,11 @@ fn answer(target: &str) -> Reply {
         }
         "people" if page <= state.pages.len() => (200, state.pages[page - 1].clone()),
         "render" => {
-            state.pages = (0..n).map(|index| people(index, n)).collect();
+            state.pages = (0..n).map(|index| people(index, n, state.flaw)).collect();
+            return DONE.clone();
+        }
+        "spoil" => {
+            state.flaw = n;
             return DONE.clone();
         }
         "receipts" => return reply(200, &state.take_receipts()),
@@ -119,11 +134,14 @@ fn state() -> MutexGuard<'static, State> {
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn people(index: usize, pages: usize) -> Reply {
+fn people(index: usize, pages: usize, flaw: usize) -> Reply {
     let person = |id: usize| {
         let (score, active, second) = (id % 1000, id.is_multiple_of(2), id % 60);
+        // One in each hundred, somewhere else in each. A repeated field takes the first one's place.
+        let is_bad = flaw > 0 && id % 100 == 2 + id / 100 * 37 % 98;
+        let flaw = FLAWS.get(flaw).filter(|_| is_bad).unwrap_or(&"");
         format!(
-            r#"{{"id":{id},"name":"Person {id}","email":"person{id}@example.com","score":{score},"active":{active},"updated_at":"2024-01-01T00:00:{second:02}Z"}}"#
+            r#"{{"id":{id},"name":"Person {id}","email":"person{id}@example.com","score":{score},"active":{active},"updated_at":"2024-01-01T00:00:{second:02}Z"{flaw}}}"#
         )
     };
     let rows: Vec<_> = (1..=PAGE_ROWS).map(|row| person(index * PAGE_ROWS + row)).collect();

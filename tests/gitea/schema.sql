@@ -2,8 +2,7 @@ create table if not exists repositories (
     id bigint primary key,
     owner text not null,
     name text not null,
-    description text not null,
-    seen_in bigint not null
+    description text not null
 );
 
 create table if not exists issues (

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from ..session import Session
 from .footprint import idle, memory, waiting
 from .latency import latency, retry
+from .rows import rejects, vanished
 from .scaling import growth, linear, rate, wake
 from .sync import sync
 from .throughput import drain, enqueue, get
 
-_ALL = (drain, get, enqueue, sync, latency, retry, memory, waiting, idle, linear, wake, rate, growth)
+_SPEED = (drain, get, enqueue, sync, rejects, vanished, latency, retry)
+_ALL = (*_SPEED, memory, waiting, idle, linear, wake, rate, growth)
 SCENARIOS: dict[str, Callable[[Session], None]] = {scenario.__name__: scenario for scenario in _ALL}
