@@ -131,7 +131,8 @@ fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric() && !"_-".contains(c)).filter(|word| !word.is_empty())
 }
 
-fn names_a_credential(name: &str) -> bool {
+/// Whether a header, parameter or setting of this name may hold a credential. It errs towards yes.
+pub fn names_a_credential(name: &str) -> bool {
     let name = name.to_lowercase();
     let endings = ["key", "token", "auth", "pass", "pwd", "sig", "sign", "session", "login"];
     let parts = ["secret", "passw", "credential", "authorization", "signature", "cookie", "bearer"];

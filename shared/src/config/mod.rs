@@ -24,6 +24,7 @@ mod variables;
 mod whole;
 
 pub use error::{ConfigError, Excerpt, Problem, UnknownName, suggest};
+pub use masking::names_a_credential;
 pub use model::*;
 pub use params::ParamsError;
 pub use schedule::{Missed, Schedule, Trigger};
