@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::{
-    Error, Global, check, control, demo, dev, editor, enqueue, forget, init, migrate, rejects, run,
-    runs, serve, show, status, trial, watermarks,
+    Error, Global, check, control, demo, dev, draft, editor, enqueue, forget, init, migrate,
+    rejects, run, runs, serve, show, status, trial, watermarks,
 };
 
 /// Keeps PostgreSQL in step with slow, flaky, rationed APIs.
@@ -25,6 +25,8 @@ enum Command {
     Check(check::Args),
     /// Write a starter config, or one of the examples
     Init(init::Args),
+    /// Write a config and a table for what a URL answers
+    Draft(draft::Args),
     /// Show a sync's first page as rows, or an action's request, writing nothing
     Try(trial::Args),
     /// Sync a football season on private stores, against a simulated provider
@@ -73,6 +75,7 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<(), Error> {
         Command::Schema => editor::schema(),
         Command::Completions { shell } => editor::completions(shell, Cli::command()),
         Command::Init(args) => init::run(args),
+        Command::Draft(args) => draft::run(args, &global).await,
         Command::Try(args) => trial::run(args, &global).await,
         Command::Demo(args) => demo::run(args).await,
         Command::Dev(args) => dev::run(args, &global).await,

@@ -5,6 +5,7 @@ mod command;
 mod control;
 mod demo;
 mod dev;
+mod draft;
 mod editor;
 mod enqueue;
 mod error;
