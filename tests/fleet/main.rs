@@ -20,6 +20,7 @@ mod completeness;
 mod contract;
 mod dashboard;
 mod demo;
+mod draft;
 mod exact_values;
 mod examples;
 mod faults;

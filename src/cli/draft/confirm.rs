@@ -27,7 +27,7 @@ pub struct Trial<'a, 'p> {
     pub rows: &'a [&'a Value],
     /// Where a row has its id. Without one, rows are compared whole.
     pub id: Option<&'a Place>,
-    pub signs: &'a Signs,
+    pub signs: Signs,
 }
 
 /// The paging and the further rows that it led to, or what came instead.
@@ -36,16 +36,16 @@ type Verdict = Result<(Paging, Vec<Value>), String>;
 impl Trial<'_, '_> {
     pub async fn run(mut self) -> (Paging, Vec<Value>) {
         let mut tried = Vec::new();
-        let mut refused_link = None;
-        for guess in [&Guess::Link(None)].into_iter().chain(&self.signs.guesses) {
+        let guesses = std::mem::take(&mut self.signs.guesses);
+        for guess in [&Guess::Link(None)].into_iter().chain(&guesses) {
             if self.probe.calls >= MAX_CALLS {
                 break;
             }
             let verdict = match guess {
                 Guess::Link(next) => match self.link(next).await {
-                    Some(verdict) => {
-                        verdict.inspect_err(|_| refused_link = Some("it has a next link"))
-                    }
+                    Some(verdict) => verdict.inspect_err(|_| {
+                        _ = self.signs.more.get_or_insert("it has a next link".into())
+                    }),
                     None => continue,
                 },
                 Guess::Cursor { param, next, value, more } => {
@@ -63,9 +63,7 @@ impl Trial<'_, '_> {
                 Err(_) => {}
             }
         }
-        let more = self.signs.more.clone().or(refused_link.map(Into::into));
-        let signs = Signs { more, ..self.signs.clone() };
-        (Paging::unconfirmed(&signs, self.rows.len(), &tried), Vec::new())
+        (Paging::unconfirmed(&self.signs, self.rows.len(), &tried), Vec::new())
     }
 
     /// `None` if the reply has no such link.
@@ -104,7 +102,10 @@ impl Trial<'_, '_> {
             Some(start) => start,
             None if self.is_first(param, 1).await => 1,
             None if given == Some(0) || self.is_first(param, 0).await => 0,
-            None => return Err(format!("{} has no number for the first page", shown(param))),
+            None => {
+                self.signs.is_undecided |= !rows.is_empty();
+                return Err(format!("{} has no number for the first page", shown(param)));
+            }
         };
         let rows = self.filled(param, rows, known.is_some() || start == 1)?;
         // From 0, the last page's number is one short of their count.
@@ -142,7 +143,8 @@ impl Trial<'_, '_> {
     }
 
     /// The message goes into a file, so it quotes nothing of the reply.
-    fn rows_of(&self, what: &str, answer: Result<Page, Failure>) -> Result<Vec<Value>, String> {
+    fn rows_of(&mut self, what: &str, answer: Result<Page, Failure>) -> Result<Vec<Value>, String> {
+        self.signs.is_undecided |= answer.as_ref().is_err_and(Failure::is_retryable);
         let page = answer.map_err(|failure| match failure.status {
             Some(status) => format!("{what} gave HTTP {status}"),
             None => format!("{what} gave no reply"),

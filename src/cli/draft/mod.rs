@@ -127,7 +127,7 @@ async fn learn(probe: &mut Probe<'_>, target: &Target, secrets: &Secrets) -> Res
     let (id, start) = (id.as_ref(), target.start.as_ref());
     let mut totals = ["x-total-count", "x-total", "total-count"].into_iter();
     let total = totals.find_map(|name| first.header(name)?.parse().ok());
-    let signs = &signs::read(&FirstPage { body, listing, rows, id, start, total });
+    let signs = signs::read(&FirstPage { body, listing, rows, id, start, total });
     let (paging, later) = match listing.shape {
         Shape::Single => (Paging::default(), Vec::new()),
         _ => Trial { probe, target, first: &first, listing, rows, id, signs }.run().await,

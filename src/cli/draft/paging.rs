@@ -65,12 +65,18 @@ impl Paging {
             return Self { guard: signs.guard.clone(), ..Self::default() };
         }
         let link = Self::new("link", None, &[]);
-        match is_round(rows) && !signs.is_whole {
+        let doubt = match is_round(rows) {
+            true => format!("{rows} rows look like a page's size"),
+            false => "a second could not be ruled out".into(),
+        };
+        match (is_round(rows) || signs.is_undecided) && !signs.is_whole {
             true => Self { is_partial: true, ..link }.noted(format!(
-                "This may read only the first page: {rows} rows look like a page's size, but no way \
-                 to a second was found{tried}. Check the provider's docs."
+                "This may read only the first page: {doubt}, and no way to more was found{tried}. \
+                 Check the provider's docs."
             )),
-            false => link.noted("A guess: there is no sign of pages. This follows a Link header, if one comes."),
+            false => link.noted(
+                "A guess: there is no sign of pages. This follows a Link header, if one comes.",
+            ),
         }
     }
 }

@@ -45,7 +45,7 @@ pub enum Guess {
     },
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Signs {
     /// The likeliest first.
     pub guesses: Vec<Guess>,
@@ -57,6 +57,8 @@ pub struct Signs {
     pub idle_link: Option<String>,
     /// Whether a total says that these are all the rows.
     pub is_whole: bool,
+    /// Whether a call that might have led to a second page settled nothing.
+    pub is_undecided: bool,
 }
 
 pub struct FirstPage<'a> {
@@ -233,8 +235,11 @@ impl<'a> Reader<'a> {
 
     fn counters(&mut self, has_cursor: bool) {
         let (current, offset, rows) = (self.current_page(), self.offset(), Some(self.rows));
-        // A total that is below the number of rows in hand can only count pages.
+        // A total that is below the number of rows in hand can only count pages. So does a
+        // total of 1 beside a `current`.
         let few = self.named("total").filter(|it| current.is_some() && it.count() < rows);
+        let is_paired = current.is_some_and(|it| it.name == "current");
+        let few = few.or(self.named("total").filter(|it| is_paired && it.count() == Some(1)));
         let pages = self.named(PAGE_COUNTS).or(few);
         let counts = self.entries.iter().filter(|it| it.count() > rows);
         let total = self.named(TOTALS).filter(|it| it.count() >= rows);

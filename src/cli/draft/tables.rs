@@ -14,7 +14,7 @@ use super::{
 };
 
 const MAX_COLUMNS: usize = 30;
-const MAX_CHILD_COLUMNS: usize = 12;
+const MAX_CHILD_COLUMNS: usize = 20;
 const MAX_CHILDREN: usize = 3;
 
 pub struct Column {
