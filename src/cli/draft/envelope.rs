@@ -7,6 +7,7 @@ use super::{
     listing::{Listing, Shape},
     names::{among, singular, snake},
     place::Place,
+    secrets::REDACTED,
 };
 
 const MAX_DEPTH: usize = 4;
@@ -42,7 +43,7 @@ pub fn entries<'v>(body: &'v Value, listing: &Listing) -> Vec<Entry<'v>> {
     for _ in 0..=MAX_DEPTH {
         for (place, value) in std::mem::take(&mut level) {
             match value {
-                _ if place == listing.place || place.spelled().contains("[redacted]") => {}
+                _ if place == listing.place || place.spelled().contains(REDACTED) => {}
                 Value::Object(fields) => {
                     level.extend(fields.iter().map(|(name, field)| (place.field(name), field)));
                 }

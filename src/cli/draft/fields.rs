@@ -8,6 +8,7 @@ use super::{
     kinds::Kind,
     names::{among, singular, snake},
     place::Place,
+    secrets::REDACTED,
 };
 
 /// Bounds the work on objects whose names are data.
@@ -17,7 +18,6 @@ const MAX_FLATTENED: usize = 8;
 /// Objects that hold the row's own fields.
 const WRAPPERS: &str = "attributes fields properties node source data";
 const LABELS: [&str; 6] = ["login", "username", "name", "title", "slug", "email"];
-const REDACTED: &str = "[redacted]";
 
 #[derive(Clone)]
 pub struct Field<'v> {

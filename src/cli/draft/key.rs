@@ -45,11 +45,16 @@ pub fn find(fields: &[Field], subject: &str, hints: &Hints) -> Option<Key> {
     let named = |name: &str| fields.iter().position(|field| field.name == name);
     let declared: Option<Vec<_>> = hints.declared.iter().map(|name| named(&snake(name))).collect();
     let own_id = format!("{}_id", singular(subject));
-    let ids = ["id", &own_id, "uuid", "guid", "uid", "gid", "rowid", "pk"];
-    let ids = ids.into_iter().filter_map(named).map(|index| vec![index]);
+    // A table shows its `rowid` when it has no other key, so its `id` is none.
+    let ids = ["rowid", "id", &own_id, "uuid", "guid", "uid", "gid", "pk"];
+    let cursor = in_cursor(fields, hints);
+    // A cursor ends in what breaks ties, so an id that comes before that can repeat.
+    let tied = cursor.as_ref().and_then(|key| key.split_last()).map_or(&[][..], |(_, rest)| rest);
+    let ids = ids.into_iter().filter_map(named).filter(|index| !tied.contains(index));
+    let ids = Vec::from_iter(ids.map(|index| vec![index]));
     let by_name =
         declared.into_iter().chain(ids).map(|fields| Key { fields, ground: Ground::Named });
-    let by_cursor = in_cursor(fields, hints).map(|fields| Key { fields, ground: Ground::Cursor });
+    let by_cursor = cursor.map(|fields| Key { fields, ground: Ground::Cursor });
     let by_chance = std::iter::once_with(|| combinations(fields)).flatten();
     let by_chance = by_chance.map(|fields| Key { fields, ground: Ground::Unique });
     by_name.chain(by_cursor).chain(by_chance).find(|key| is_unique(fields, &key.fields))
@@ -150,9 +155,9 @@ mod tests {
 
     #[test]
     fn a_cursor_shows_the_part_of_a_key_that_one_page_does_not() {
-        let rows = json!([{ "town": "a, b", "year": 1 }, { "town": "a, b", "year": 2 }]);
+        let rows = json!([{ "id": "z", "year": 2 }, { "id": "a, b", "year": 2 }]);
         let hints = Hints { cursor: Some(("a~2C+b,2".into(), 1)), ..Hints::default() };
 
-        assert_eq!(key_of(&rows, &hints), Some(("$.town $.year".into(), Ground::Cursor)));
+        assert_eq!(key_of(&rows, &hints), Some(("$.id $.year".into(), Ground::Cursor)));
     }
 }

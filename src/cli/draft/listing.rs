@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use super::{
     names::{among, has_word, singular},
     place::Place,
+    secrets::REDACTED,
 };
 
 const MAX_DEPTH: usize = 4;
@@ -93,7 +94,7 @@ fn gather(value: &Value, place: Place, subject: &str, found: &mut Vec<Listing>) 
         Value::Object(fields) if is_map(fields, subject) => add(Shape::Map),
         Value::Object(fields) if place.depth() < MAX_DEPTH => {
             let before = found.len();
-            for (name, field) in fields.iter().filter(|(name, _)| !name.contains("[redacted]")) {
+            for (name, field) in fields.iter().filter(|(name, _)| !name.contains(REDACTED)) {
                 let below = place.field(name);
                 if !has_word(&below.name(), ASIDES) || names_rows(&below.name(), subject) {
                     gather(field, below, subject, found);

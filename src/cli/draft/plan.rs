@@ -13,6 +13,7 @@ use super::{
     names::among,
     paging::Paging,
     place::Place,
+    secrets::REDACTED,
     signs,
     spell::{quoted, shown_all},
     tables::{Sample, Tables},
@@ -116,7 +117,7 @@ fn header_guard(body: &Value, listing: &Listing, header: &[String]) -> Option<St
     let Shape::Lists(Some(place)) = &listing.shape else { return None };
     let (list, names) = (place.below("body"), header.join(","));
     let named = if place.find(body)?[0].is_object() { " | map(attribute='name')" } else { "" };
-    (names.len() <= MAX_GUARDED_CHARS && !names.contains("[redacted]")).then(|| {
+    (names.len() <= MAX_GUARDED_CHARS && !names.contains(REDACTED)).then(|| {
         format!("{list} and {list}[:{}]{named} | join(',') != {}", header.len(), quoted(&names))
     })
 }

@@ -93,6 +93,7 @@ impl<'a> Probe<'a> {
                 Outcome::Reply(reply) => {
                     let mut body = reply.body.tree().into_owned();
                     reply.redact(&self.task, &mut body);
+                    self.secrets.hide_names(&mut body);
                     let summary = format!("{}: HTTP {}", request.describe(), reply.status);
                     return Ok(Page { reply, summary, body });
                 }

@@ -2,11 +2,15 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use serde_json::Value;
+
 use super::{
     names::{Names, among, snake},
     spell,
 };
 
+/// What stands in a reply for a credential that it repeats.
+pub const REDACTED: &str = "[redacted]";
 /// As in the worker's redaction: a shorter value is too likely to be there by chance.
 const MIN_IN_MESSAGES: usize = 4;
 const MIN_IN_DATA: usize = 8;
@@ -156,12 +160,29 @@ impl Secrets {
         }
     }
 
+    /// Hides the fields whose name is a credential too short for the worker to recognise.
+    pub fn hide_names(&self, value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|item| self.hide_names(item)),
+            Value::Object(fields) => {
+                let secrets = self.used.values().filter(|it| !self.in_address.contains(it));
+                for secret in secrets.filter(|it| it.len() >= MIN_IN_MESSAGES) {
+                    if let Some(field) = fields.remove(secret) {
+                        fields.insert(REDACTED.into(), field);
+                    }
+                }
+                fields.values_mut().for_each(|field| self.hide_names(field));
+            }
+            _ => {}
+        }
+    }
+
     /// For a message. The worker's redaction of a reply leaves short values alone.
     pub fn scrub(&self, text: &str) -> String {
         let mut values =
             Vec::from_iter(self.used.values().filter(|it| it.len() >= MIN_IN_MESSAGES));
         values.sort_by_key(|value| Reverse(value.len()));
-        values.into_iter().fold(text.into(), |text, value| text.replace(value, "[redacted]"))
+        values.into_iter().fold(text.into(), |text, value| text.replace(value, REDACTED))
     }
 }
 

@@ -8,6 +8,7 @@ use super::{
     listing::{Listing, Shape},
     names::{among, has_word, snake},
     place::Place,
+    secrets::REDACTED,
     spell::{quoted, shown},
     target::Start,
 };
@@ -217,7 +218,7 @@ impl<'a> Reader<'a> {
         let own = if entry.name == "end_cursor" { "after" } else { spelled };
         let usual = [own, "cursor", "after"].map(String::from);
         let all = linked.into_iter().chain(shorter).chain(usual);
-        all.filter(|param| !param.contains("[redacted]")).take(3).collect()
+        all.filter(|param| !param.contains(REDACTED)).take(3).collect()
     }
 
     fn current_page(&self) -> Option<&'a Entry<'a>> {

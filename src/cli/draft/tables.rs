@@ -237,7 +237,7 @@ impl Builder {
 /// The dullest fields are the first to go without a column.
 fn dullness(field: &Field) -> u8 {
     match field.kind {
-        _ if is_version(field) || among(&field.name, "name title status state") => 0,
+        _ if is_version(field) || among(&field.name, "name title login status state") => 0,
         Kind::Unknown => 5,
         _ if among(last_word(&field.name), "url href link links") => 6,
         Kind::Json => 4,

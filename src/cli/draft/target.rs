@@ -84,6 +84,9 @@ impl Target {
         for header in headers {
             this.add_header(header, known.map(|(provider, _)| provider), secrets)?;
         }
+        if url.query_pairs().any(|(name, _)| secrets.is_suspect(&name)) {
+            return Err("the name of a query parameter looks like a credential, and only a value can be a variable".into());
+        }
         let login = if known.is_some() { String::new() } else { login(&url, secrets) };
         this.add_query(&url, known.map(|(provider, _)| provider), secrets);
         let segments = url.path().split('/').enumerate().skip(known.map_or(0, |(_, depth)| depth));

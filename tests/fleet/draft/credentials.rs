@@ -73,6 +73,15 @@ async fn a_variable_keeps_its_name_even_if_the_shell_expanded_it() {
 }
 
 #[tokio::test]
+async fn a_short_credential_names_no_column() {
+    let provider = answering(json!({ "items": [{ "id": 1, "hush1": 2 }], "next": null })).await;
+
+    let output = printed(&provider, "/items?key=hush1").await.ok();
+
+    assert_hidden("hush1", &[&output.stdout, &output.stderr]);
+}
+
+#[tokio::test]
 async fn no_message_repeats_a_credential() {
     let provider = Provider::start(async |call: Call| {
         let status = StatusCode::from_u16(call.path[1..].parse().unwrap()).unwrap();
@@ -88,6 +97,7 @@ async fn no_message_repeats_a_credential() {
         (at("/200"), "X-Key: ${KEY:-hush1}", "no default"),
         (at("/200"), "X-Key: hush1${PATH}", "text beside its variable"),
         (at("/200"), "X-Key: ${ABSENT}", "ABSENT is not set"),
+        (at("/200?hush1"), "X-Key: hush1", "the name of a query parameter"),
         ("ada:hush1@127.0.0.1/items".into(), "X-Key: a", "give a whole URL"),
     ] {
         let output = draft(folder.path(), &url, &["--header", header]).output().await.says(said);
