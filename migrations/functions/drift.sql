@@ -48,10 +48,14 @@ begin
         select (run.counts -> 0)::bigint, (run.counts -> 1)::bigint, coalesce((shape.counts -> path -> 0)::bigint, 0),
                coalesce((shape.counts -> path -> 1)::bigint, 0), coalesce((shape.counts -> path -> 2)::bigint, 0)
     ) counted (new_rows, new_matched, rows, matched, missed), lateral (
-        -- Each run that has the path halves the weight of those before it.
-        select case when new_matched = 0 then rows else (rows + missed * (not syncfleet.is_drift(rows, matched, missed))::integer + 1) / 2 + new_rows end,
-               case when new_matched = 0 then matched else (matched + 1) / 2 + new_matched end,
+        -- A path that comes back was only away, unless it had been in every one of many rows.
+        select rows + case when matched = rows and rows >= 30 then 0 else missed end
+    ) known (rows_so_far), lateral (
+        -- The latest rows count most.
+        select case when new_matched = 0 then rows else rows_so_far / fading + new_rows end,
+               case when new_matched = 0 then matched else matched / fading + new_matched end,
                case when new_matched = 0 then missed + new_rows else 0 end
+        from greatest(1, rows_so_far / 10000) fading
     ) later (rows, matched, missed);
 
     -- A path is `TABLE $…`, and a field `$…`. Fields stay new for as long as the warning stands.

@@ -117,8 +117,9 @@ async fn vanished_rows_are_deleted_only_after_a_complete_pass() {
     })
     .await;
     let start = documented("[provider.shop]");
-    let toml = format!("{}{}", start.split("[sync.").next().unwrap(), documented("on_success"));
-    let schema = documented("create table") + &documented("alter table");
+    let toml =
+        format!("{}{}", start.split("[sync.").next().unwrap(), documented("vanished = \"delete"));
+    let schema = documented("create table");
     let fleet = shop(&toml, &provider).file("schema.sql", &schema).start().await;
     let _worker = fleet.worker().await;
 

@@ -140,7 +140,7 @@ async fn the_schema_names_only_keys_that_the_docs_describe() {
 }
 
 fn docs() -> String {
-    let pages = ["docs/configuration.md", "docs/schedules.md"];
+    let pages = ["docs/configuration.md", "docs/schedules.md", "docs/trusting-rows.md"];
     pages.map(|page| std::fs::read_to_string(repository(page)).unwrap()).concat()
 }
 

@@ -30,6 +30,16 @@ path = "/items/{{ status }}"
 [action.local]
 schedule = [{ cron = "0 4 29 2 *" }]
 
+[action.lined]
+lock = "one"
+ordered = true
+
+[sync.written]
+provider = "api"
+path = "/"
+rows = "$"
+upsert = { table = "t", key = "id", columns = { id = "$.id" } }
+
 [action.handled]
 handler = true
 "#;

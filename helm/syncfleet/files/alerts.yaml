@@ -43,6 +43,18 @@ groups:
         annotations:
           summary: "{{ $value }} scopes of {{ $labels.task }} are stale"
           description: They have had no success within `stale_after`. The dashboard's Syncs page says why.
+      - alert: SyncfleetRejects
+        expr: max by (namespace, task) (syncfleet_rejects) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.task }} has set {{ $value }} rows aside"
+          description: "`syncfleet rejects` lists them with their reasons, and replays or discards them."
+      - alert: SyncfleetDrift
+        expr: max by (namespace, task) (syncfleet_drifting_scopes) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The rows of {{ $labels.task }} have changed shape"
+          description: "`syncfleet status` names the paths that no longer match, and the new fields."
       - alert: SyncfleetJobsFailing
         expr: sum by (namespace, task) (increase(syncfleet_attempts_total{outcome="failed"}[15m])) > 0
         labels: { severity: warning }

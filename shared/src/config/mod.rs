@@ -30,6 +30,6 @@ pub use params::ParamsError;
 pub use schedule::{Missed, Schedule, Trigger};
 pub use schema::json_schema;
 pub use units::parse_duration;
-pub use upsert::{AtMost, Children, Column, Upsert, Vanished};
+pub use upsert::{AtMost, Children, Column, Upsert};
 pub use variables::Secret;
 pub use whole::Config;

@@ -185,7 +185,7 @@ fn mistakes_are_named_at_their_line() {
         ("rules = [{ when = 'body', is = 'quota', wait = 'soon' }]", "is not a duration"),
         ("[sync.api]", "taken by [provider.api]"),
         ("[sync.default]", "is taken"),
-        ("[action.a]\neach = 'select 1'", "`each`"),
+        ("[action.a]\nrejects = 1", "belongs to a sync"),
         ("[action.a]\nlock = '{{ run_id }}'", "a lock cannot use"),
         ("[sync.a]\non_failure = 'select :page'", "only a job that fetches pages"),
         ("[sync.'a b']", "cannot be a name"),

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::value::{
     json,
-    template::{Condition, JsonTemplate},
+    template::{Condition, Context, JsonTemplate, Template},
 };
 
 #[derive(Clone, Debug)]
@@ -18,7 +18,10 @@ pub struct Upsert {
     pub newer: Option<String>,
     pub keeps_missing: bool,
     pub gone: Option<Condition>,
-    pub vanished: Option<Vanished>,
+    /// Set if its rows are removed when they vanish.
+    pub vanished: Option<AtMost>,
+    /// The column that removes a row in place of deleting it, by this upsert or by any other on its table.
+    pub mark: Option<String>,
     /// Whether this sync must note what it lists, because some sync makes the table's rows vanish.
     pub is_tracked: bool,
     /// Whether `newer` must reckon with rows that some task's `gone` has removed.
@@ -38,15 +41,9 @@ pub struct Children {
     pub replace: Vec<String>,
     /// The earlier upsert that writes the row which they are in.
     pub parent: Option<usize>,
-    /// For each column of that upsert's key, the column here that has its value. Empty if one has none.
+    /// For each column of that upsert's key, the column here that has its value. Empty if that
+    /// would not tell its children from those of another kind of parent.
     pub link: Vec<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Vanished {
-    /// Without one, rows are deleted.
-    pub mark: Option<String>,
-    pub at_most: AtMost,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,10 +56,6 @@ impl Upsert {
     /// The position among `columns` of one that the config was checked to have.
     pub fn position(&self, name: &str) -> usize {
         self.columns.iter().position(|(column, _)| column == name).unwrap_or_default()
-    }
-
-    pub fn mark(&self) -> Option<&str> {
-        self.vanished.as_ref()?.mark.as_deref()
     }
 
     /// Whether a template or `gone` uses the name.
@@ -86,6 +79,15 @@ impl Column {
     /// Whether it may differ between the rows of one list.
     pub fn varies(&self, is_child: bool) -> bool {
         matches!(self, Self::Path(_)) || self.uses("row") || is_child && self.uses("index")
+    }
+
+    /// Its value as text, if that is the same in every run.
+    pub fn constant(&self) -> Option<String> {
+        let Self::Template(template) = self else { return None };
+        let is_plain = |it: &&Template| it.names().next().is_none() && it.secrets().is_empty();
+        let value =
+            template.templates().iter().all(is_plain).then(|| template.render(&Context::default()));
+        Some(json::to_text(&value?.ok()?))
     }
 
     /// The names that lead to its value, if it only passes one on. A path starts from `row`.

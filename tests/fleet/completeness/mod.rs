@@ -82,7 +82,7 @@ async fn play(seeds: &[u64], has_orders: bool) -> Outcome {
         std::future::ready(served.lock().unwrap().get_mut(&seed).unwrap().answer(&call))
     })
     .await;
-    let (schema, lease) = if has_orders { (orders::SCHEMA, "2s") } else { (SCHEMA, "15s") };
+    let (schema, lease) = if has_orders { (orders::SCHEMA, "4s") } else { (SCHEMA, "15s") };
     let fleet = Fleet::builder(&format!("{PROVIDER}{tasks}")).setup(schema).env("LEASE", lease);
     let fleet = fleet.provider(&provider).start().await;
     let (mut workers, _coordinator) = tokio::join!(fleet.workers(2), fleet.coordinator());
@@ -91,18 +91,17 @@ async fn play(seeds: &[u64], has_orders: bool) -> Outcome {
     for phase in RUNS {
         apis.lock().unwrap().values_mut().for_each(|api| api.begin(phase));
         let all = format!("unnest(array{seeds:?}) seed");
+        let calls = provider.count();
         let params = if has_orders { "jsonb_build_object('seed', seed)" } else { "'{}'" };
         fleet
             .execute(&format!("select syncfleet.enqueue('seed' || seed, {params}) from {all}"))
             .await;
-        // Each seed makes a call at least, so there are this many to wait for.
-        let first = provider.count();
-        for (kill, share) in
-            [4, 2, 1].into_iter().enumerate().filter(|_| has_orders && phase != Phase::Calm)
-        {
-            provider.wait_for_calls(first + seeds.len().div_ceil(share)).await;
-            workers[kill % 2].kill().await;
-            workers[kill % 2] = fleet.worker().await;
+        if has_orders && phase != Phase::Calm {
+            // Each seed makes a call at least. One kill is all, since jobs that outlive two go on one at a time.
+            provider.wait_for_calls(calls + seeds.len()).await;
+            workers.rotate_left(1);
+            workers[0].kill().await;
+            workers[0] = fleet.worker().await;
         }
         fleet.wait_until_idle().await;
 

@@ -24,7 +24,7 @@ async fn a_renamed_field_shows_after_the_first_run_and_until_it_is_mended() {
     let get = async |path: &str| {
         http().get(format!("{url}{path}")).send().await.unwrap().text().await.unwrap()
     };
-    shop.sync(page(3, |id| json!({ "id": id, "total": 1, "unused": 1 }))).await;
+    shop.sync(page(30, |id| json!({ "id": id, "total": 1, "unused": 1 }))).await;
     assert_eq!(shop.warnings().await, json!([]));
     let message =
         "`$.total` no longer matches in any row for `orders`; new in the rows: `$.amount`";
@@ -71,4 +71,29 @@ async fn a_field_that_is_rare_or_empty_or_on_another_page_is_no_drift() {
     let warnings = shop.warnings().await;
     assert_eq!(warnings.as_array().unwrap().len(), 2, "{warnings}");
     assert!(warnings.to_string().contains("`$.owner.login`, `$.tags[*].label`"), "{warnings}");
+}
+
+#[tokio::test]
+async fn an_optional_field_does_not_drift_in_a_trickle_of_rows() {
+    let fleet = Fleet::start(PROVIDER, "", &Provider::ok().await).await;
+    fleet.execute(
+        r#"create function warnings(every int) returns int language plpgsql as $$
+        declare
+            run syncfleet.jobs;
+            warned int := 0;
+        begin
+            select 1, 'succeeded', every, 't' into run.id, run.outcome, run.scope, run.task;
+            for n in 0..300 loop
+                perform syncfleet.add_tally(1, format('{"fields": {}, "counts": {"t $.a": [%s, %s]}}',
+                    case n when 0 then 1000 else 1 end, case n when 0 then 1000 / every else (n % every = 0)::int end)::jsonb);
+                perform syncfleet.judge_drift(run);
+                warned := warned + (select count(drift) from syncfleet.shapes where scope = run.scope);
+            end loop;
+            return warned;
+        end $$"#).await;
+
+    assert_eq!(
+        fleet.scalar::<Vec<i32>>("select array[warnings(2), warnings(5), warnings(20)]").await,
+        [0, 0, 0]
+    );
 }

@@ -31,6 +31,12 @@ async fn check_names_each_mistake() {
             upsert("vanished = 'delete'").replace("sync.", "action.").replace("paging", "#"),
             "belongs to a sync",
         ),
+        (
+            upsert("vanished = 'delete'")
+                + &upsert("").replace("sync.orders", "sync.b").replace("key = 'id'", "key = 'at'"),
+            "with another key",
+        ),
+        (upsert("rows = '$.a', missing = 'keep', vanished = 'delete'"), "use `replace`"),
         (upsert("replace = 'at'"), "needs `rows` here"),
         (upsert("rows = '$.a', replace = 'at'"), "comes from the child"),
         (upsert("rows = '$.a', replace = []"), "comes from the parent"),

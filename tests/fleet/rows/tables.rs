@@ -125,3 +125,40 @@ async fn an_absent_path_can_keep_what_is_stored_and_a_null_never_does() {
     assert_eq!(shop.all("order_id || ':' || count", "lines").await, "1:2 3:2 4:2");
     assert_eq!(shop.all("id", "orders where xmin = (select xmin from customers)").await, "1");
 }
+
+#[tokio::test]
+async fn children_belong_to_the_row_itself_and_go_only_with_their_own_kind_of_parent() {
+    let config = format!(
+        r#"{ORDERS}
+        rejects = 1
+        upsert = [
+          {{ table = "orders", key = "id", newer = "at", gone = "row.deleted", columns = {{ id = "$.id", at = "$.at" }} }},
+          {{ table = "buyers", key = "id", columns = {{ id = "$.buyer.id" }} }},
+          {{ table = "files", rows = "$.files", key = "name", replace = ["kind", "owner"], columns = {{ kind = "o'\\", owner = "{{{{ parent.id }}}}", buyer = "{{{{ parent.buyer.id }}}}", name = "$" }} }},
+        ]"#
+    );
+    let schema = "create table orders (id int primary key, at date); create table buyers (id int primary key);
+        create table files (kind text, owner int, buyer int, name text primary key);
+        insert into files values ('invoice', 1, 1, 'other')";
+    let shop = Shop::open(&config, schema).await;
+    let order = |day, buyer: Value, file| json!([{ "id": 1, "at": format!("2024-01-0{day}"), "buyer": { "id": buyer }, "files": [file] }]);
+    shop.sync(order(2, Value::Null, "new")).await;
+    shop.sync(order(1, 1.into(), "old")).await;
+    assert_eq!(shop.count("syncfleet.rejects").await, 1);
+    shop.sync(order(2, 1.into(), "new")).await;
+    shop.sync(order(1, 1.into(), "old")).await;
+    assert_eq!(
+        (shop.all("name", "files").await, shop.count("syncfleet.rejects").await),
+        ("new other".into(), 0)
+    );
+
+    shop.sync(
+        json!([{ "id": 1, "deleted": true }, { "id": 1, "at": "never", "buyer": { "id": 1 } }]),
+    )
+    .await;
+
+    assert_eq!(
+        (shop.all("name", "files").await, shop.count("syncfleet.rejects").await),
+        ("other".into(), 1)
+    );
+}

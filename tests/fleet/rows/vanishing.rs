@@ -210,3 +210,32 @@ async fn a_list_that_shrinks_under_counted_pages_is_no_complete_pass() {
     }
     assert_eq!(fleet.count("orders where id = 3").await, 1);
 }
+
+#[tokio::test]
+async fn an_action_marks_and_unmarks_as_the_sync_of_its_table_does() {
+    let action = "[action.order]\nprovider = 'shop'\npath = '/one'\nrows = '$.items[*]'\n";
+    let config = config("", "{ mark = 'is_gone' }") + action + &upsert(", gone = 'row.deleted'");
+    let shop = Shop::open(&config, SCHEMA).await;
+    shop.sync(ids([1])).await;
+
+    for is_gone in [true, false] {
+        shop.list("/one", [json!([{ "id": 1, "deleted": is_gone }])]);
+        shop.ends("succeeded", &["order"]).await;
+        assert_eq!(shop.all("is_gone", "orders").await, is_gone.to_string());
+    }
+}
+
+#[tokio::test]
+async fn a_list_that_a_rule_ends_short_of_its_total_is_no_complete_pass() {
+    let shop = Shop::open(
+        &config("rules = [{ when = 'status == 502', is = 'empty' }]", "'delete'"),
+        SCHEMA,
+    )
+    .await;
+    shop.sync(ids(1..=3)).await;
+
+    shop.list("/orders", [ids(1..=2), Value::Null]);
+    shop.ends("succeeded", &["orders"]).await;
+
+    assert_eq!(shop.all("id", "orders").await, "1 2 3");
+}

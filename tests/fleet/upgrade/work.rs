@@ -61,7 +61,7 @@ async fn remembered(fleet: &Fleet, name: &str) -> Value {
 /// Without times, which a stored fleet has moved, and without the columns that its view lacked.
 async fn history(fleet: &Fleet, runs: &str) -> Value {
     let sql = format!(
-        "select to_jsonb(run) - '{{created_at,started_at,finished_at,retried_as,progress}}'::text[] as run,
+        "select to_jsonb(run) - '{{created_at,started_at,finished_at,retried_as,progress,rejected}}'::text[] as run,
                 extract(epoch from finished_at - created_at)::text as took
          from ({runs}) run order by id"
     );

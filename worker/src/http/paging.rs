@@ -131,7 +131,7 @@ impl Position {
         self.scrolls && self.repeated
     }
 
-    /// Whether the list has lost items since its first page, by `reply` or any before it.
+    /// Whether the list has turned out shorter than it said, by `reply` or any before it.
     pub fn has_shrunk(&self, task: &Task, reply: &Reply) -> bool {
         let mut last = self.clone();
         if let Some(PagingStyle::Page { total, .. } | PagingStyle::Offset { total }) =
@@ -139,7 +139,7 @@ impl Position {
         {
             last.note_total(reply, total.as_ref());
         }
-        last.shrank
+        last.shrank || reply.meaning == Meaning::Empty && self.total.is_some()
     }
 
     /// The position after `reply`, or `None` if that was the last page.

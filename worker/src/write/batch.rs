@@ -73,14 +73,16 @@ impl<'a> Batch<'a> {
     /// A plain upsert settles a repeated key itself. Deletions, kept values and children need each
     /// version in turn.
     fn until_a_repeat(&self, rows: &[usize]) -> usize {
-        let until = |(at, sheet): (usize, &Sheet)| {
-            let (upsert, mut seen) = (&sheet.table.upsert, HashSet::new());
-            let needs_turns = upsert.gone.is_some() || sheet.has_absent || self.is_parent(at);
-            let rows = if needs_turns && upsert.children.is_none() { rows } else { &[] };
-            rows.iter()
-                .position(|&row| sheet.lines_of(row).any(|line| !seen.insert(sheet.key(line))))
+        let sheets = self.sheets.iter().enumerate().filter(|&(at, sheet)| {
+            sheet.table.upsert.children.is_none()
+                && (sheet.has_gone || sheet.has_absent || self.is_parent(at))
+        });
+        let mut seen = Vec::from_iter(sheets.map(|(_, sheet)| (sheet, HashSet::new())));
+        let repeats = |&row: &usize| {
+            seen.iter_mut()
+                .any(|(sheet, keys)| sheet.lines_of(row).any(|line| !keys.insert(sheet.key(line))))
         };
-        self.sheets.iter().enumerate().filter_map(until).min().unwrap_or(rows.len())
+        rows.iter().position(repeats).unwrap_or(rows.len())
     }
 
     fn is_parent(&self, at: usize) -> bool {
@@ -111,8 +113,7 @@ impl<'a> Batch<'a> {
         let gone = Vec::from_iter(sheet.lines(rows).filter(|&line| sheet.is_gone(line)));
         if let Some(tombstones) = table.tombstones() {
             // By the whole batch, or a later round would have to trade one lock for another.
-            let buries = (0..sheet.lines_of(self.rows - 1).end).any(|line| sheet.is_gone(line));
-            run(conn, tombstones.lock(buries), &[]).await?;
+            run(conn, tombstones.lock(sheet.has_gone), &[]).await?;
         }
         if !gone.is_empty() {
             let tables = Vec::from_iter(self.sheets.iter().map(|sheet| sheet.table));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::TimeZone};
 use serde_json::Value;
 use sqlx::PgConnection;
 use syncfleet_shared::{
@@ -56,7 +56,14 @@ impl Aside<'_> {
         }
         let identity = |row| self.identity(batch, rows, row);
         let loaded = Vec::from_iter((0..batch.rows).filter(|row| !refused.contains_key(row)));
-        let identities = Vec::from_iter(loaded.iter().copied().map(identity));
+        let is_gone =
+            |row| batch.own_sheets().any(|it| it.lines_of(row).any(|line| it.is_gone(line)));
+        // A deletion that has no version applies to any.
+        let of_loaded = |&row: &usize| {
+            let Identity { hash, version } = identity(row);
+            Identity { hash, version: version.or(is_gone(row).then_some(f64::MAX)) }
+        };
+        let identities = Vec::from_iter(loaded.iter().map(of_loaded));
         rejects.clear(conn, &identities).await?;
         if refused.is_empty() {
             return Ok(0);
@@ -67,7 +74,12 @@ impl Aside<'_> {
         let mut new = Vec::new();
         for (&row, refusal) in refused {
             let own = identity(row);
-            if latest.get(&own.hash).is_none_or(|&loaded| loaded < (own.version, row)) {
+            let is_overtaken =
+                latest.get(&own.hash).is_some_and(|&(version, other)| match version {
+                    Some(f64::MAX) => other > row,
+                    _ => (version, other) > (own.version, row),
+                });
+            if !is_overtaken {
                 new.push(self.reject(
                     batch,
                     own,
@@ -89,18 +101,16 @@ impl Aside<'_> {
             Some(keys) => keys.concat().join("\0"),
             None => format!("\0{scope}\0{context}\0{}", rows.json(batch.first + row)),
         };
-        let own = batch.sheets.iter().filter(|sheet| sheet.table.upsert.children.is_none());
-        let version =
-            own.rev().find_map(|it| it.cell(it.table.version()?, it.lines_of(row).next()?));
-        let as_time =
-            |text: &str| Some(text.parse::<Timestamp>().ok()?.as_duration().as_secs_f64());
+        let version = batch
+            .own_sheets()
+            .rev()
+            .find_map(|it| it.cell(it.table.version()?, it.lines_of(row).next()?));
+        let as_time = |text: &str| {
+            let in_utc = || TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
+            Some(text.parse::<Timestamp>().ok().or_else(in_utc)?.as_duration().as_secs_f64())
+        };
         let version = version.and_then(|text| text.parse().ok().or_else(|| as_time(text)));
-        let is_gone = batch.sheets.iter().any(|it| {
-            it.table.upsert.children.is_none() && it.lines_of(row).any(|line| it.is_gone(line))
-        });
-        // A deletion that has no version applies to any.
-        let version = version.filter(|it| it.is_finite()).or(is_gone.then_some(f64::MAX));
-        Identity { hash: short_hash(&text, 16), version }
+        Identity { hash: short_hash(&text, 16), version: version.filter(|it| it.is_finite()) }
     }
 
     fn reject(

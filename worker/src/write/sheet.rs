@@ -47,6 +47,7 @@ pub struct Sheet<'a> {
     own: Vec<Option<Option<String>>>,
     family: Option<Family>,
     pub has_absent: bool,
+    pub has_gone: bool,
     pub matches: Matches,
 }
 
@@ -65,6 +66,7 @@ impl<'a> Sheet<'a> {
             own: vec![None; width],
             family: upsert.children.as_ref().map(|_| Family::new(upsert, context)),
             has_absent: false,
+            has_gone: false,
             matches: Matches::new(upsert),
         }
     }
@@ -137,6 +139,7 @@ impl<'a> Sheet<'a> {
         if !is_gone {
             self.matches.note_fields(&table.upsert, row);
         }
+        self.has_gone |= is_gone;
         self.gone.push(is_gone);
         flaw.map_or(Ok(()), Err)
     }

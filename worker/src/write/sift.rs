@@ -11,6 +11,7 @@ use syncfleet_shared::{store::postgres::listings::Listing, user_sql::SqlError};
 use super::{
     batch::{Batch, Objection},
     refusal::Refusal,
+    sheet::Sheet,
 };
 
 const BEGIN: &str = "savepoint sift";
@@ -148,9 +149,26 @@ impl Sift<'_> {
 }
 
 impl Batch<'_> {
-    /// The keys of a row itself, in all its tables. `None` if it has none, or one is null.
+    /// The tables of a row itself, as far as the config tells them from those that many rows share.
+    pub fn own_sheets(&self) -> impl DoubleEndedIterator<Item = &Sheet<'_>> {
+        let mut children =
+            self.sheets.iter().filter_map(|sheet| sheet.table.upsert.children.as_ref());
+        let parent = children
+            .find(|it| !it.replace.is_empty() && !it.link.is_empty())
+            .and_then(|it| it.parent);
+        let is_own = move |at, sheet: &Sheet| {
+            parent.map_or(sheet.table.upsert.children.is_none(), |it| it == at)
+        };
+        self.sheets
+            .iter()
+            .enumerate()
+            .filter(move |&(at, sheet)| is_own(at, sheet))
+            .map(|(_, sheet)| sheet)
+    }
+
+    /// A row's keys in those. `None` if it has none, or one is null.
     pub fn keys_of(&self, row: usize) -> Option<Vec<Vec<&str>>> {
-        let own = self.sheets.iter().filter(|sheet| sheet.table.upsert.children.is_none());
+        let own = self.own_sheets();
         let keys = own.flat_map(|sheet| sheet.lines_of(row).map(|line| sheet.key(line)));
         keys.collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty())
     }

@@ -254,8 +254,14 @@ impl Table {
                     child.typed(&format!("syncfleet_removed.k{number}"), at)
                 )
             });
+            let constant = |at: usize| Some((at, child.upsert.columns[at].1.constant()?));
+            let is_of_its_kind =
+                list(child.replaced().into_iter().filter_map(constant), "", |(at, text)| {
+                    let literal = format!("E'{}'", text.replace('\\', r"\\").replace('\'', "''"));
+                    format!(" and {} = {}", child.column("child", at), child.typed(&literal, at))
+                });
             format!(
-                ", syncfleet_{number} as (delete from {} child using syncfleet_removed where {is_of_parent})",
+                ", syncfleet_{number} as (delete from {} child using syncfleet_removed where {is_of_parent}{is_of_its_kind})",
                 child.name()
             )
         });

@@ -101,7 +101,7 @@ impl Table {
         let keys = upsert.key.iter().map(|name| definition.ordinal_of(name));
         let keys = keys.collect::<Result<Vec<_>, _>>()?;
 
-        let mark = upsert.mark().map(|name| definition.ordinal_of(name)).transpose()?;
+        let mark = upsert.mark.as_ref().map(|name| definition.ordinal_of(name)).transpose()?;
 
         let attributes =
             Vec::from_iter(ordinals.iter().chain(&mark).map(|&at| &definition.attributes[at]));
@@ -134,9 +134,16 @@ impl Table {
         &self.definition.name
     }
 
-    /// What our own tables know it by. A key means nothing without its columns.
+    /// What our own tables know it by. A key means nothing without its columns and their kinds.
     pub fn target(&self) -> String {
-        let key = Vec::from_iter(self.keys.iter().map(|&at| self.targets[at].name.as_str()));
+        let column = |&at: &usize| match &self.targets[at] {
+            Target { name, cast, .. } if cast.is_text() => format!("{name} text"),
+            Target { name, cast, .. } if ["smallint", "integer"].contains(&cast.name()) => {
+                format!("{name} bigint")
+            }
+            Target { name, cast, .. } => format!("{name} {}", cast.name()),
+        };
+        let key = Vec::from_iter(self.keys.iter().map(column));
         format!("{} ({})", self.name(), key.join(", "))
     }
 

@@ -2,7 +2,7 @@
 
 use sqlx::{AssertSqlSafe, PgConnection};
 use syncfleet_shared::{
-    config::{AtMost, Vanished},
+    config::AtMost,
     store::postgres::listings::{Counts, Listing},
     user_sql::{SqlError, wrong},
 };
@@ -39,8 +39,8 @@ impl Sweep<'_> {
             let listing = Listing::open(conn, self.scope, &table.target(), self.pass).await;
             let listing = listing.map_err(SqlError::from)?;
             let counts = listing.count(conn).await.map_err(SqlError::from)?;
-            if let Some(vanished) = table.upsert.vanished.as_ref().filter(|_| counts.unlisted > 0) {
-                self.check(conn, table, listing, &counts, vanished).await?;
+            if let Some(at_most) = table.upsert.vanished.filter(|_| counts.unlisted > 0) {
+                self.check(conn, table, listing, &counts, at_most).await?;
             }
             listings.push((at, listing, counts.unlisted > 0));
         }
@@ -59,7 +59,7 @@ impl Sweep<'_> {
         table: &Table,
         listing: Listing,
         counts: &Counts,
-        Vanished { at_most, .. }: &Vanished,
+        at_most: AtMost,
     ) -> Result<(), WriteError> {
         let vanishing =
             self.count(conn, vanishing(table, listing)).await.map_err(SqlError::from)?;

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::config::{
-    Config, Kind, Match, Problem, Schedule, Task, Then, names::may_produce, params::check_given,
+    Config, Kind, Match, Problem, Schedule, Task, Then, Upsert, names::may_produce,
+    params::check_given,
 };
 
 pub fn problems(config: &Config) -> Vec<Problem> {
@@ -14,6 +15,9 @@ pub fn problems(config: &Config) -> Vec<Problem> {
             problems.extend(checked.err().map(|fault| config.problem(&task.setting(&key), fault)));
         };
         report("renamed_from".into(), check_rename(config, task));
+        for upsert in task.upserts.iter().filter(|upsert| upsert.is_tracked) {
+            report(format!("{}.key", upsert.setting), check_key(config, upsert));
+        }
         for (index, then) in task.then.iter().enumerate() {
             report(format!("then.{index}"), check_then(config, task, then));
         }
@@ -52,6 +56,22 @@ fn check_rename(config: &Config, task: &Task) -> Result<(), String> {
         ))
     } else {
         Ok(())
+    }
+}
+
+/// Syncs tell each other by key which rows they still list.
+fn check_key(config: &Config, upsert: &Upsert) -> Result<(), String> {
+    let key =
+        |upsert: &Upsert| BTreeSet::from_iter(upsert.key.iter().map(|name| name.to_lowercase()));
+    let differs = |other: &Upsert| {
+        other.vanished.is_some() && other.shares_table_with(upsert) && key(other) != key(upsert)
+    };
+    match config.tasks.values().find(|task| task.upserts.iter().any(differs)) {
+        Some(task) => Err(format!(
+            "`{}` has `vanished` on this table with another key, and would remove rows that are listed here",
+            task.name
+        )),
+        None => Ok(()),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Node, Result};
 use crate::{
-    config::{AtMost, Children, Column, Kind, Task, Upsert, Vanished, suggest},
+    config::{AtMost, Children, Column, Kind, Task, Upsert, suggest},
     value::template::Condition,
 };
 
@@ -47,6 +47,7 @@ fn one(node: &Node, earlier: &[Upsert]) -> Result<Upsert> {
         name => Ok(name),
     };
     let missing = [("null", false), ("keep", true)];
+    let (vanished, mark) = node.optional("vanished", |node| vanished(node, &columns))?.unzip();
     Ok(Upsert {
         setting: node.setting.splitn(3, '.').last().unwrap_or_default().into(),
         table: node.need("table")?.text()?,
@@ -54,7 +55,8 @@ fn one(node: &Node, earlier: &[Upsert]) -> Result<Upsert> {
         newer: node.optional("newer", |node| node.parse(version))?,
         keeps_missing: node.or("missing", false, |node| node.choice(&missing))?,
         gone: node.optional("gone", gone)?,
-        vanished: node.optional("vanished", |node| vanished(node, &columns))?,
+        vanished,
+        mark: mark.flatten(),
         is_tracked: false,
         has_tombstones: false,
         key,
@@ -95,19 +97,64 @@ fn children(
             "`replace` needs a column that comes from the parent, such as \"{{ parent.id }}\"",
         ));
     }
-    let mut parents = earlier.iter().enumerate().rev().filter(|(_, it)| it.children.is_none());
-    let linked = parents.clone().find_map(|(at, parent)| Some((at, link(parent, columns)?)));
-    let parent = linked.as_ref().map(|(at, _)| *at).or(parents.next().map(|(at, _)| at));
-    Ok(Some(Children { rows, replace, parent, link: linked.unwrap_or_default().1 }))
+    if node.get("missing").is_some_and(|it| it.text().is_ok_and(|it| it == "keep")) {
+        node.forbid(
+            &["vanished"],
+            "would remove the children that `missing = \"keep\"` keeps; use `replace`",
+        )?;
+    }
+    let (parent, mut link) = parent(earlier, columns, &replace).unzip();
+    let is_known = |name: &String| {
+        link.iter().flatten().any(|it| it == name) || is(name, |it| it.constant().is_some())
+    };
+    if !replace.iter().all(is_known) {
+        link = None;
+    }
+    let link = link.unwrap_or_default();
+    let deletes = |it: &Upsert| (it.gone.is_some() || it.vanished.is_some()) && it.mark.is_none();
+    if let Some(list) = node
+        .get("replace")
+        .filter(|_| link.is_empty() && parent.is_some_and(|at| deletes(&earlier[at])))
+    {
+        list.warn(
+            "these do not plainly repeat the parent's key, so children outlive a deleted parent unless their table has `on delete cascade`",
+        );
+    }
+    Ok(Some(Children { rows, replace, parent, link }))
+}
+
+/// The upsert whose key the children repeat, or else the last. Of several, the row's own has the
+/// key that is least deep in it.
+fn parent(
+    earlier: &[Upsert],
+    columns: &[(String, Column)],
+    replace: &[String],
+) -> Option<(usize, Vec<String>)> {
+    let candidates = earlier.iter().enumerate().filter(|(_, it)| it.children.is_none());
+    let named = Vec::from_iter(
+        columns.iter().filter(|(name, _)| replace.is_empty() || replace.contains(name)),
+    );
+    let depth = |it: &Upsert| {
+        it.key.iter().filter_map(|key| Some(it.columns[it.position(key)].1.origin()?.len())).max()
+    };
+    let linked = candidates.clone().filter_map(|(at, it)| Some((at, link(it, &named)?)));
+    let last = candidates.map(|(at, _)| (at, Vec::new())).next_back();
+    linked.min_by_key(|(at, _)| depth(&earlier[*at])).or(last)
 }
 
 /// The child's columns that repeat the parent's key.
-fn link(parent: &Upsert, columns: &[(String, Column)]) -> Option<Vec<String>> {
+fn link(parent: &Upsert, columns: &[&(String, Column)]) -> Option<Vec<String>> {
     let repeat = |key: &String| {
-        let mut wanted = parent.columns[parent.position(key)].1.origin()?;
-        wanted.first_mut().filter(|root| **root == "row").into_iter().for_each(|it| *it = "parent");
-        let found = columns.iter().find(|(_, column)| column.origin().as_ref() == Some(&wanted));
-        found.map(|(name, _)| name.clone())
+        let key = &parent.columns[parent.position(key)].1;
+        let (mut origin, constant) = (key.origin(), key.constant());
+        if let Some([root @ "row", ..]) = origin.as_deref_mut() {
+            *root = "parent";
+        }
+        let repeats = |column: &Column| {
+            origin.is_some() && column.origin() == origin
+                || constant.is_some() && column.constant() == constant
+        };
+        columns.iter().find(|(_, column)| repeats(column)).map(|(name, _)| name.clone())
     };
     parent.key.iter().map(repeat).collect()
 }
@@ -120,9 +167,10 @@ fn gone(node: &Node) -> Result<Condition> {
     Ok(condition)
 }
 
-fn vanished(node: &Node, columns: &[(String, Column)]) -> Result<Vanished> {
+/// With its mark.
+fn vanished(node: &Node, columns: &[(String, Column)]) -> Result<(AtMost, Option<String>)> {
     if node.value.is_str() {
-        return node.choice(&[("delete", ())]).map(|()| Vanished { mark: None, at_most: AT_MOST });
+        return node.choice(&[("delete", ())]).map(|()| (AT_MOST, None));
     }
     let mark = |name: &str| match among(columns, "", name) {
         Ok(_) => Err(format!("`{name}` is among `columns`, so each write would undo the mark")),
@@ -134,10 +182,8 @@ fn vanished(node: &Node, columns: &[(String, Column)]) -> Result<Vanished> {
         let rows = text.parse().ok().filter(|rows| *rows >= 0).map(AtMost::Rows);
         share.or(rows).ok_or("`at_most` is a share such as \"50%\", or a number of rows".into())
     };
-    Ok(Vanished {
-        mark: node.optional("mark", |node| node.parse(mark))?,
-        at_most: node.or("at_most", AT_MOST, |node| node.parse(at_most))?,
-    })
+    let at_most = node.or("at_most", AT_MOST, |node| node.parse(at_most))?;
+    Ok((at_most, node.optional("mark", |node| node.parse(mark))?))
 }
 
 /// Warns if only a run by hand could make rows vanish.
@@ -161,6 +207,10 @@ pub fn relate(tasks: &mut [(String, Task)]) {
     for (_, task) in tasks {
         for upsert in &mut task.upserts {
             let others = Vec::from_iter(removing.iter().filter(|it| it.shares_table_with(upsert)));
+            let is_unwritten = |mark: &String| upsert.columns.iter().all(|(name, _)| name != mark);
+            if upsert.vanished.is_none() {
+                upsert.mark = others.iter().find_map(|it| it.mark.clone()).filter(is_unwritten);
+            }
             upsert.is_tracked =
                 task.kind == Kind::Sync && others.iter().any(|it| it.vanished.is_some());
             upsert.has_tombstones =

@@ -64,7 +64,7 @@ impl Rejects<'_> {
             set (scope, run_id, job_id, params, context, version, target, reason, key, original, last_seen_at) = (
                 excluded.scope, excluded.run_id, excluded.job_id, excluded.params, excluded.context, excluded.version,
                 excluded.target, excluded.reason, excluded.key, excluded.original, now())
-            where (reject.version > excluded.version) is not true";
+            where (reject.version > excluded.version) is not true or reject.original = excluded.original";
         let query =
             query!(sql, self.task, self.scope, self.run, self.job, self.params, &self.context)
                 .bind(array(new, |it| &it.identity.hash))
