@@ -163,3 +163,12 @@ async fn an_expired_cursor_starts_paging_over_once_an_attempt() {
     assert_eq!((cursors("always"), &failed["attempts"]), ("12".repeat(6), &json!(3)));
     assert_says(&failed["error"], "start over twice in one attempt");
 }
+
+#[tokio::test]
+async fn a_repeated_item_that_rows_drops_does_not_end_a_list_short_of_its_total() {
+    let provider = Provider::start(async |_| Json(json!({ "data": rows([1]), "count": 3 }))).await;
+    let task = sync("s", &format!("rows = '$.data[?@.id > 1]'\n{OFFSET}"));
+    let (fleet, _worker) = serve(&provider, QUICK, &[task]).await;
+
+    assert_says(&fail(&fleet, "s").await, "repeats an earlier page");
+}

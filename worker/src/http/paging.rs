@@ -162,7 +162,9 @@ impl Position {
         let repeats =
             !items.is_empty() && next.seen_pages.revisits(page, sample(&items, 0..items.len()));
         // A list that is a wrapper around the rows is never empty: past the end, the wrapper repeats.
-        let is_hollow = repeats && items.len() == 1 && rows.is_empty();
+        let is_short = matches!(paging.style, PagingStyle::Offset { .. })
+            && self.total > Some(self.items as f64);
+        let is_hollow = repeats && items.len() == 1 && rows.is_empty() && !is_short;
 
         let goes_on = match &paging.style {
             _ if is_hollow && !self.is_lent() => false,
