@@ -14,7 +14,7 @@ pub struct AuditEntry {
     /// Such as `cli:ada` or `api:10.0.0.7`.
     pub actor: String,
     /// `run`, `cancel`, `retry`, `pause`, `resume`, `clear_hold`, `dismiss`, `forget`,
-    /// `set_watermark` or `reset_watermark`.
+    /// `set_watermark`, `reset_watermark` or `discard_rejects`.
     pub operation: String,
     /// The task, the provider, the match or the scope.
     pub name: String,
