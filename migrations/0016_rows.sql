@@ -54,7 +54,8 @@ create index seen_by_listing on syncfleet.seen (listing);
 create table syncfleet.tombstones (
     target text,
     key text collate "C",
-    version text not null,
+    -- Null in a row that is there only to be locked.
+    version text,
     buried_at timestamptz not null default now(),
     primary key (key, target)
 );

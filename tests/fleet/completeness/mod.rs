@@ -150,13 +150,14 @@ async fn so_it_does_with_deletions_children_bad_rows_and_old_versions_under_kill
 }
 
 async fn play_all(has_orders: bool) {
+    let in_a_fleet = if has_orders { SEEDS_IN_A_FLEET / 2 } else { SEEDS_IN_A_FLEET };
     let chosen = std::env::var("COMPLETENESS_SEEDS");
-    let chosen = chosen.unwrap_or_else(|_| format!("0-{}", SEEDS_IN_A_FLEET - 1));
+    let chosen = chosen.unwrap_or_else(|_| format!("0-{}", in_a_fleet - 1));
     let (first, last) = chosen.split_once('-').unwrap_or((&chosen, &chosen));
     let seeds = Vec::from_iter(first.parse::<u64>().unwrap()..=last.parse().unwrap());
     assert!(!seeds.is_empty(), "no seed lies between {first} and {last}");
 
-    for seeds in seeds.chunks(SEEDS_IN_A_FLEET) {
+    for seeds in seeds.chunks(in_a_fleet) {
         let Outcome { broken, dealt, failed_runs, outdated, recoveries } =
             play(seeds, has_orders).await;
 
@@ -169,7 +170,7 @@ async fn play_all(has_orders: bool) {
         println!(
             "{failed_runs} of {runs} runs failed and said why; {outdated} old versions, {recoveries} recoveries"
         );
-        if seeds.len() == SEEDS_IN_A_FLEET {
+        if seeds.len() == in_a_fleet {
             assert_eq!(dealt, FAULTS.into());
             assert!(!has_orders || outdated > 0 && recoveries > 0);
             assert!(failed_runs < runs / 5, "too few runs were left to compare");

@@ -85,3 +85,28 @@ async fn a_tombstone_goes_after_keep() {
 
     shop.wait_for_count("syncfleet.tombstones", 0).await;
 }
+
+#[tokio::test]
+async fn an_older_version_waits_for_its_keys_deletion_and_other_keys_do_not() {
+    let held = r#"params = ["store"]
+        sql = ["set local lock_timeout = 0", "select pg_advisory_xact_lock(7) where :store = 'a'"]"#;
+    let config = config("").replace("/orders", "/{{ store }}").replace("rejects = 9", held);
+    let shop = Shop::open(&config, SCHEMA).await;
+    shop.list("/a", [json!([{ "id": 1, "version": 2, "deleted": true }])]);
+    shop.list("/b", [json!([{ "id": 1, "version": 1 }])]);
+    shop.list("/c", [json!([{ "id": 2, "version": 1 }])]);
+    let mut holder = shop.pool().begin().await.unwrap();
+    sqlx::raw_sql("select pg_advisory_xact_lock(7)").execute(&mut *holder).await.unwrap();
+    let waiting =
+        "pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'";
+    shop.run("orders", &["store=a"]).await;
+    shop.wait_for_count(waiting, 1).await;
+
+    shop.ends("succeeded", &["orders", "store=c"]).await;
+    shop.run("orders", &["store=b"]).await;
+    shop.wait_for_count(waiting, 2).await;
+    holder.commit().await.unwrap();
+
+    shop.wait_until_idle().await;
+    assert_eq!(shop.all("id", "orders").await, "2");
+}

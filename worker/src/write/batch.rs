@@ -62,6 +62,12 @@ impl<'a> Batch<'a> {
         conn: &mut PgConnection,
         mut rows: &[usize],
     ) -> Result<(), Objection> {
+        for (upsert, sheet) in self.sheets.iter().enumerate() {
+            if let Some(statement) = sheet.table.locking() {
+                let locked = sheet.run(conn, statement, &Vec::from_iter(sheet.lines(rows))).await;
+                locked.map_err(|error| Objection { upsert, error })?;
+            }
+        }
         while !rows.is_empty() {
             let round;
             (round, rows) = rows.split_at(self.until_a_repeat(rows));
@@ -111,10 +117,6 @@ impl<'a> Batch<'a> {
     async fn remove(&self, conn: &mut PgConnection, at: usize, rows: &[usize]) -> sqlx::Result<()> {
         let (sheet, table) = (&self.sheets[at], self.sheets[at].table);
         let gone = Vec::from_iter(sheet.lines(rows).filter(|&line| sheet.is_gone(line)));
-        if let Some(tombstones) = table.tombstones() {
-            // By the whole batch, or a later round would have to trade one lock for another.
-            run(conn, tombstones.lock(sheet.has_gone), &[]).await?;
-        }
         if !gone.is_empty() {
             let tables = Vec::from_iter(self.sheets.iter().map(|sheet| sheet.table));
             for statement in

@@ -73,8 +73,16 @@ impl Table {
         })
     }
 
-    pub fn tombstones(&self) -> Option<Tombstones> {
+    fn tombstones(&self) -> Option<Tombstones> {
         self.upsert.has_tombstones.then(|| Tombstones::of(&self.target()))
+    }
+
+    /// Goes before any other statement, where the table has tombstones.
+    pub fn locking(&self) -> Option<Statement> {
+        let tombstones = self.tombstones()?;
+        let keys =
+            format!("select {} from {}", self.key_text(|at| self.input(at)), page(&self.keys, 0));
+        Some(Statement { sql: tombstones.locking(&keys), columns: self.keys.clone() })
     }
 
     /// Whether a later version of a line's row was `gone`.

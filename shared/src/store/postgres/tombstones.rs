@@ -10,11 +10,13 @@ impl Tombstones {
         Self(short_hash(target, 12))
     }
 
-    /// A statement that keeps a burial apart from other writes, since neither would see the other.
-    pub fn lock(&self, buries: bool) -> String {
-        let mode = if buries { "" } else { "_shared" };
+    /// A statement that locks the keys which `keys` gives as text. Where the user's table has no row
+    /// to lock, a burial and an older version's insert would not see each other.
+    pub fn locking(&self, keys: &str) -> String {
         format!(
-            "select pg_advisory_xact_lock{mode}(hashtextextended('syncfleet gone {}', 0))",
+            r#"insert into syncfleet.tombstones (target, key)
+               select distinct '{}', key collate "C" from ({keys}) written (key) order by 2
+               on conflict (key, target) do update set version = null where false"#,
             self.0
         )
     }
@@ -34,7 +36,7 @@ impl Tombstones {
             "insert into syncfleet.tombstones (target, key, version)
              select '{}', key, version from ({gone}) gone (key, version) where version is not null
              on conflict (key, target) do update set version = excluded.version, buried_at = now()
-             where excluded.version::{kind} > tombstones.version::{kind}",
+             where tombstones.version is null or excluded.version::{kind} > tombstones.version::{kind}",
             self.0
         )
     }
